@@ -42,8 +42,9 @@ __device__ void append_new_tokens(const Params& p, const Pipeline<C>& pipeline, 
     const int query = C::kBeams ? step.beam : token - first_new;
     const int position = p.rope_cos ? rotary_position(p, rows.queries, query, length) : 0;
     const int tile_row = token - step.first_token;
-    const TokenRows stored = pipeline.pages_of(tile_row).rows(p, token, rows.unit.kv_head);
-    if (!stored.k) continue;
+    const Pages<C> pages = pipeline.pages_of(tile_row);
+    if (!pages.exist(p)) continue;
+    const TokenRows stored = pages.rows(p, token, rows.unit.kv_head);
 
     const float k_factor = reciprocal_approx(k_scale(p, rows.unit.kv_head));
     const float v_factor = reciprocal_approx(v_scale(p, rows.unit.kv_head));

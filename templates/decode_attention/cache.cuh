@@ -6,7 +6,6 @@
 
 namespace cubinet::attention {
 
-// Null where the token is masked, out of range or past the end.
 struct TokenRows {
   char* k;
   char* v;
@@ -22,13 +21,13 @@ struct Pages {
 
   // Only starts the tables' loads: a step passes before anything uses the result.
   __device__ static Pages look_up(const Params& p, const Queries<C>& queries, const Tile& tile) {
-    const int token = tile.span.first + lane();
-    if (lane() >= C::kTokens || token >= tile.span.end) return {};
+    const int token = tile.first + lane();
+    if (lane() >= C::kTokens || token >= tile.end) return {};
 
     int source = 0;
     if constexpr (C::kBeams) {
       const int beam = max(tile.beam, 0);
-      const bool appended = p.new_k && tile.beam != Tile::kShared && token == tile.span.end - 1;
+      const bool appended = p.new_k && tile.beam != Tile::kShared && token == tile.end - 1;
       const int64_t row = queries.offset(beam, p.indirection_request_stride,  //
                                          p.indirection_beam_stride);
       source = appended ? beam : p.cache_indirection[row + token];
@@ -39,21 +38,26 @@ struct Pages {
 
   __device__ static Pages of_token(const Params& p, int sequence, int token) {
     if constexpr (C::kPageSize == kContiguous) return {sequence, sequence};
-    const int entry = uint32_t(token) / page_size(p);
+    const uint32_t entry = uint32_t(token) / page_size(p);
     const int* v_table = p.v_page_table ? p.v_page_table : p.page_table;
-    return {p.page_table[sequence * p.table_stride + entry],
-            v_table[sequence * p.v_table_stride + entry]};
+    return {p.page_table[along(p.table_stride, sequence) + entry],
+            v_table[along(p.v_table_stride, sequence) + entry]};
   }
 
-  __device__ bool out_of_range(const Params& p) const { return k >= p.k_pages || v >= p.v_pages; }
+  __device__ bool out_of_range(const Params& p) const {
+    return (k >= p.k_pages) | (v >= p.v_pages);
+  }
+  __device__ bool exist(const Params& p) const {
+    return (uint32_t(k) < p.k_pages) & (uint32_t(v) < p.v_pages);
+  }
 
+  // Meaningless unless they exist.
   __device__ TokenRows rows(const Params& p, int token, int kv_head) const {
-    if (k < 0 || v < 0 || out_of_range(p)) return {};
     const int slot = C::kPageSize == kContiguous ? token : uint32_t(token) % page_size(p);
-    return {static_cast<char*>(p.k_cache) + k * p.k_page_stride + slot * p.k_token_stride +
-                kv_head * p.k_head_stride,
-            static_cast<char*>(p.v_cache) + v * p.v_page_stride + slot * p.v_token_stride +
-                kv_head * p.v_head_stride};
+    return {static_cast<char*>(p.k_cache) + along(p.k_head_stride, kv_head) +
+                along(p.k_token_stride, slot) + along(p.k_page_stride, k),
+            static_cast<char*>(p.v_cache) + along(p.v_head_stride, kv_head) +
+                along(p.v_token_stride, slot) + along(p.v_page_stride, v)};
   }
 
  private:
@@ -64,7 +68,7 @@ struct Pages {
 
 // Real value = stored value × scale.
 __device__ __forceinline__ float scale_of(float on_host, Mirrored<float> on_device, int index) {
-  return on_device.global ? on_host * on_device[index] : on_host;
+  return on_device.global ? on_host * on_device[opaque(index)] : on_host;
 }
 __device__ __forceinline__ float k_scale(const Params& p, int kv_head) {
   return scale_of(p.k_scale, k_scales(p), kv_head * p.k_scales_stride);
@@ -74,12 +78,6 @@ __device__ __forceinline__ float v_scale(const Params& p, int kv_head) {
 }
 __device__ __forceinline__ float out_scale(const Params& p, int kv_head) {
   return scale_of(p.out_scale, out_scales(p), kv_head * p.out_scales_stride);
-}
-
-template <class T>
-__device__ __forceinline__ T* shuffle_pointer(T* pointer, int source_lane) {
-  return reinterpret_cast<T*>(
-      __shfl_sync(kAllLanes, reinterpret_cast<unsigned long long>(pointer), source_lane));
 }
 
 }  // namespace cubinet::attention

@@ -26,6 +26,13 @@ constexpr int kColumnDims = 8;  // a thread finishes this many outputs: one 16-b
 __host__ __device__ constexpr int larger(int a, int b) { return a > b ? a : b; }
 __host__ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 
+// For a condition on which all lanes agree anyway. Without the vote ptxas cannot know that, and
+// guards every later shuffle and barrier against divergence.
+__device__ __forceinline__ bool agreed(bool condition) { return __all_sync(kAllLanes, condition); }
+
+// An index that is known not to be negative halves the instructions of a 64-bit product.
+__device__ __forceinline__ int64_t along(int64_t stride, uint32_t index) { return stride * index; }
+
 __host__ __device__ constexpr int power_of_two_up_to(int power, int limit) {
   return power <= limit || power == 1 ? power : power_of_two_up_to(power / 2, limit);
 }

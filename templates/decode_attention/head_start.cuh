@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cubinet/prefetch.cuh>
+#include <cubinet/warm_parameters.cuh>
 
 #include "cache.cuh"
 
@@ -13,13 +14,13 @@ class HeadStart {
  public:
   // Reads no memory, so it divides while the previous kernel ends.
   __device__ explicit HeadStart(const Params& p) {
-    const uint32_t row = (blockIdx.x * kThreads + threadIdx.x) / kRowLines;
+    const uint32_t row = line() / kRowLines;
     const uint32_t token_of_batch = row / p.kv_heads;
     kv_head = row - token_of_batch * p.kv_heads;
     nth_token = token_of_batch / max(p.requests, 1);
     request = token_of_batch - nth_token * p.requests;
-    if (threadIdx.x >= kThreads || p.requests == 0) nth_token = p.capacity;
-    kv_head = opaque(kv_head), nth_token = opaque(nth_token), request = opaque(request);
+    if (threadIdx.x < C::kThreads - kThreads || p.requests == 0) nth_token = p.capacity;
+    detail::compute_now(__reduce_xor_sync(kAllLanes, kv_head ^ nth_token ^ request));
   }
 
   // Needs no lengths where sequences are seen from token 0, and so shares their trip to memory.
@@ -37,14 +38,15 @@ class HeadStart {
     const int token = span.begin + nth_token;
     if (!starts_at_zero(p)) pages = Pages<C>::of_token(p, request, token);
     const TokenRows rows = pages.rows(p, token, kv_head);
-    if (!rows.k) return;
-    const int byte = (blockIdx.x * kThreads + threadIdx.x) % kRowLines * 128;
+    if (!pages.exist(p)) return;
+    const int byte = line() % kRowLines * 128;
     prefetch_l2(rows.k + byte);
     prefetch_l2(rows.v + byte);
   }
 
  private:
   // Each asks for 256 bytes. More would hold up the first tiles; fewer would leave memory idle.
+  // They are the block's last, because its first measure the line meanwhile.
   static constexpr int kThreads = smaller(C::kThreads, 128);
   static constexpr int kRowLines = ceil_div(C::kCacheRowBytes, 128);
 
@@ -52,6 +54,8 @@ class HeadStart {
   int nth_token;
   int kv_head;
   Pages<C> pages;
+
+  __device__ static uint32_t line() { return blockIdx.x * kThreads + threadIdx.x % kThreads; }
 
   __device__ static bool starts_at_zero(const Params& p) {
     return p.window >= p.capacity && !p.seq_starts;

@@ -17,7 +17,7 @@ struct SharedMemory {
   Split pending[2 * kMaxBlocks];  // a share splits only its first and last jobs with others
   StepLine<C> line;
   int pending_count;
-  int claimed_share;
+  int claims[2];
 };
 
 // The algorithm itself, on the tile in the pipeline's current stage.
@@ -46,46 +46,54 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
   Pipeline<C> pipeline(p, smem.warps[warp], warp);
   auto fetch_queries = [&](const auto&... whose) { queries.fetch(p, whose..., warp); };
   if (!pipeline.start(smem.line.share(p, index), fetch_queries)) {
-    __syncthreads();  // as finish_part would: the next claim overwrites this one
     return threadIdx.x == 0 ? claim_share(p) : 0;
   }
 
   int next_share = 0;
-  bool first_stint = true;
-  do {  // each stint
-    auto rows = Rows<C>::of(p, pipeline.next_owner(), warp);
-    if (!first_stint) fetch_queries(rows.queries, rows.unit);
+  for (int nth_stint = 0;; ++nth_stint) {
+    const Stint<C>& stint = pipeline.stint(nth_stint);
+    auto rows = Rows<C>::of(p, stint);
+    if (nth_stint > 0) fetch_queries(rows.queries, rows.unit);
     if (p.new_k) queries.fetch_new_tokens(p, rows, warp);
     commit_copies();
-    first_stint = false;
+    const bool is_alone =
+        !WarpGrid<C>::is_sliced(p) && !p.out_is_fp8 && agreed(stint.is_only_part());
+    if (!is_alone && lane() == 0) split = stint.split(p, share);
 
     bool first_step = true;
-    do {  // each of its parts
+    Ends ends;
+    for (int nth_part = 0;; ++nth_part) {
       RunningSoftmax<C> softmax;
       do {  // each step
         rows.keep_from_hoisting();
-        pipeline.advance();
-        if (first_step && lane() == 0) split = pipeline.owner().split(p, share);
+        ends = pipeline.advance();
         pipeline.wait();
         if (first_step) queries.prepare(p, rows, warp), first_step = false;
         if (p.new_k) append_new_tokens(p, pipeline, rows, queries.fresh);
-        // Asked now, the answer is back by the time that this last step is done.
-        if (pipeline.step().ends_share && threadIdx.x == 0) next_share = claim_share(p);
+        if (ends == Ends::kShare) {  // both take about as long as this last step
+          allow_next_kernel();
+          if (threadIdx.x == 0) next_share = claim_share(p);
+        }
         attend_tile(p, pipeline, queries, rows.visible(p, pipeline.step()), softmax);
-      } while (!pipeline.step().ends_part);
-      finish_part(p, pipeline, softmax, rows.broken, split);
-    } while (split.next_part());
+      } while (ends == Ends::kStep);
+      if (is_alone) {
+        write_unit(p, softmax, rows);
+      } else {
+        finish_part(p, pipeline, softmax, rows, split, nth_part);
+      }
+      if (ends != Ends::kPart) break;
+    }
 
-    if (split.first_part < split.merging_parts()) {
-      if (!split.is_shared_with_others()) {
+    if (!is_alone && agreed(split.first_part < split.merging_parts)) {
+      if (agreed(!split.is_shared_with_others())) {
         merge_parts<C>(p, Split(split));
       } else if (threadIdx.x == 0) {
         smem.pending[smem.pending_count++] = split;
       }
     }
     __syncwarp();
-  } while (!pipeline.step().ends_share);
-  return next_share;
+    if (ends == Ends::kShare) return next_share;
+  }
 }
 
 template <class C>
@@ -96,21 +104,25 @@ __device__ void attend(const Params& p) {
 
   HeadStart<C> head_start(p);
   wait_for_previous_kernel();
-  int claimed = threadIdx.x == 0 ? claim_share(p) : 0;
-  head_start.look_up(p);
   fetch_mirrors<C>(p);
+  head_start.look_up(p);
+  int claimed = threadIdx.x == 0 ? claim_share(p) : 0;
   if (threadIdx.x == 0) smem.pending_count = 0;
   wait_copies<0>();
-  claimed = broadcast(smem.claimed_share, claimed);
+  __syncthreads();
   if constexpr (!C::kBeams) head_start.prefetch(p);  // beams would need a third trip
+  smem.line.measure(p);
 
-  while (claimed < gridDim.x) {
-    claimed = broadcast(smem.claimed_share, attend_share(p, smem, claimed));
+  // The claims take turns in two places, so that none overwrites one that is still to be read.
+  for (int turn = 0;; turn ^= 1) {
+    claimed = broadcast(smem.claims[turn], claimed);
+    if (agreed(claimed >= gridDim.x)) break;
+    claimed = attend_share(p, smem, claimed);
   }
   allow_next_kernel();
   if (C::kDrafts && p.cu_q_lens) clear_unused_queries<C>(p);
 #pragma unroll 1
-  for (int i = 0; i < smem.pending_count; ++i) merge_parts<C>(p, Split(smem.pending[i]));
+  for (int i = 0; agreed(i < smem.pending_count); ++i) merge_parts<C>(p, Split(smem.pending[i]));
 }
 
 }  // namespace cubinet::attention

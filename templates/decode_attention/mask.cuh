@@ -18,11 +18,11 @@ struct Rows {
   int length;
   int begin;  // the first token that the row's window and its sequence's start allow
 
-  __device__ static Rows of(const Params& p, const Owner& owner, int warp) {
-    const auto queries = Queries<C>::of(p, owner.request);
-    const auto unit = Unit<C>::of(p, queries, owner.job.index, WarpGrid<C>::unit(p, warp));
+  __device__ static Rows of(const Params& p, const Stint<C>& stint) {
+    const auto queries = Queries<C>::of(p, stint.request.queries.request);
+    const Unit<C> unit = stint.unit;
     const auto row = unit.row(p, queries, lane());
-    const Span span = Span::of(p, queries, row.query);
+    const Span span = C::kBeams ? Span::of(p, queries, row.query) : stint.request.shared;
     int begin = span.end == 0 ? p.capacity : span.begin;
     if (C::kDrafts && span.end > 0) {
       begin = own_position(p, queries, row.query, span.end) + 1 - p.window;

@@ -46,7 +46,7 @@ __device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
   auto staged = [&](int w) { return reinterpret_cast<const StagedRows<C>*>(pipeline.data_of(w)); };
   const int row = column.row % 8;
   const int units = WarpGrid<C>::units(p);
-  if (units == C::kWarps) return staged(column.unit)->load(row, column.first_dim);
+  if (!WarpGrid<C>::is_sliced(p)) return staged(column.unit)->load(row, column.first_dim);
   Partial merged;
 #pragma unroll
   for (int w = 0; w < C::kWarps; ++w) {
@@ -62,14 +62,17 @@ __device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
 // The whole block hands over one part: to the output if it is the job's only one, else to its slot.
 template <class C>
 __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
-                            const RunningSoftmax<C>& softmax, bool row_is_broken,
-                            const Split& split) {
+                            const RunningSoftmax<C>& softmax, const Rows<C>& unit_rows,
+                            const Split& split, int nth_part) {
+  using Grid = WarpGrid<C>;
+  const int warp = uniform_warp();  // anew, or what follows from it is kept in registers throughout
   static_assert(sizeof(StagedRows<C>) <= C::kStageBytes);
   auto& staged = *reinterpret_cast<StagedRows<C>*>(pipeline.data());
-  const uint32_t broken_rows = __ballot_sync(kAllLanes, row_is_broken);
-  const auto queries = Queries<C>::of(p, split.request);
-  const int rows = min(queries.rows(p), C::kRows);
+  const uint32_t broken_rows = __ballot_sync(kAllLanes, unit_rows.broken);
+  const int rows = min(unit_rows.queries.rows(p), C::kRows);
   __syncwarp();
+  const bool is_split = split.parts > 1;
+  const int slot = split.first_slot + split.first_part + nth_part;
 #pragma unroll 1
   for (int first_row = 0; first_row < rows; first_row += 8) {
 #pragma unroll
@@ -78,20 +81,21 @@ __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
       if (C::kRowTiles == 1 || row_tile * 8 == first_row)
         staged.store(softmax, row_tile, broken_rows);
     }
-    __syncthreads();
-    const int end = Column<C>::before_row(p, min(first_row + 8, rows));
+    Grid::sync_slices(p);
 #pragma unroll 1
-    for (int index = Column<C>::before_row(p, first_row) + threadIdx.x; index < end;
-         index += C::kThreads) {
-      const auto column = Column<C>::at(p, index);
+    for (int index = first_row * C::kColumns + Grid::slice(p, warp) * kLanes + lane();
+         index < min(first_row + 8, rows) * C::kColumns; index += Grid::slices(p) * kLanes) {
+      const auto column = Column<C>::of_unit(Grid::unit(p, warp), index);
       const Partial partial = merge_slices(p, pipeline, column);
-      if (split.parts > 1) {
-        Mailbox(p, split.first_slot + split.part, index).write(Packet::of(partial));
-      } else if (const auto to = Destination<C>::of(p, queries, split.job, column); to.out) {
+      if (is_split) {
+        Mailbox(p, slot, column.index(p)).write(Packet::of(partial));
+      } else if (const auto to = Destination<C>::of(p, unit_rows.queries, unit_rows.unit,
+                                                    column.row, column.first_dim);
+                 to.out) {
         to.write(p, partial);
       }
     }
-    __syncthreads();
+    Grid::sync_slices(p);
   }
 }
 
@@ -101,7 +105,7 @@ __device__ __forceinline__ Partial collect(const Params& p, const Split& split, 
                                            int stride) {
   Partial merged;
 #pragma unroll 1
-  for (int first = 0; first < split.parts; first += InFlight * stride) {
+  for (int first = 0; agreed(first < split.parts); first += InFlight * stride) {
     auto for_each_part = [&](auto visit) {
 #pragma unroll
       for (int i = 0; i < InFlight; ++i) {
@@ -150,21 +154,26 @@ template <class C>
 __device__ void merge_parts(const Params& p, const Split& split) {
   const auto queries = Queries<C>::of(p, split.request);
   const int columns = Column<C>::before_row(p, min(queries.rows(p), C::kRows));
-  const int part_columns = ceil_div(uint32_t(columns), uint32_t(split.merging_parts()));
+  const int part_columns = ceil_div(uint32_t(columns), uint32_t(split.merging_parts));
   const int end = min(split.end_part * part_columns, columns);
-  const int sharers_log2 = min(32 - __clz((split.parts - 1) / 2), 5);
+  const int sharers_log2 = __shfl_sync(kAllLanes, min(32 - __clz((split.parts - 1) / 2), 5), 0);
   const int warp_columns = kLanes >> sharers_log2;
   const int sharer = lane() >> (5 - sharers_log2);
 #pragma unroll 1
-  for (int first = split.first_part * part_columns + uniform_warp() * warp_columns; first < end;
-       first += C::kWarps * warp_columns) {
+  for (int first = split.first_part * part_columns + uniform_warp() * warp_columns;
+       agreed(first < end); first += C::kWarps * warp_columns) {
     const int index = first + (lane() & (warp_columns - 1));
     Destination<C> to;
-    if (index < end) to = Destination<C>::of(p, queries, split.job, Column<C>::at(p, index));
+    if (index < end) {
+      const auto column = Column<C>::at(p, index);
+      const auto unit = Unit<C>::of(p, queries, split.job, column.unit);
+      to = Destination<C>::of(p, queries, unit, column.row, column.first_dim);
+    }
     // Two packets a lane take the fewest instructions; five cover an H100's blocks in one trip.
     const int own = index < end ? sharer : split.parts;
-    Partial merged = split.parts <= 2 * kLanes ? collect<2>(p, split, index, own, 1 << sharers_log2)
-                                               : collect<5>(p, split, index, own, kLanes);
+    Partial merged = agreed(split.parts <= 2 * kLanes)
+                         ? collect<2>(p, split, index, own, 1 << sharers_log2)
+                         : collect<5>(p, split, index, own, kLanes);
     if (sharers_log2 > 0) merge_lanes(merged, warp_columns);
     if (to.out && sharer == 0) to.write(p, merged);
   }

@@ -53,11 +53,13 @@ CUBINET_MIRRORED(float, sinks)
 // The block must wait for the copies and synchronise before it reads a mirror.
 template <class C>
 __device__ void fetch_mirrors(const Params& p) {
-  auto fetch = [](auto... arrays) { (arrays.template fetch<C::kThreads>(), ...); };
-  fetch(seq_lens(p), seq_starts(p));
+  auto fetch = [](auto... arrays) {
+    if ((arrays.place | ...)) (arrays.template fetch<C::kThreads>(), ...);
+  };
+  seq_lens(p).fetch<C::kThreads>();
   if constexpr (C::kDrafts) fetch(cu_q_lens(p), draft_mask(p));
-  if constexpr (C::kBeams) fetch(context_lens(p));
-  fetch(positions(p), k_scales(p), v_scales(p), out_scales(p), sinks(p));
+  if constexpr (C::kBeams) context_lens(p).fetch<C::kThreads>();
+  fetch(seq_starts(p), positions(p), k_scales(p), v_scales(p), out_scales(p), sinks(p));
   commit_copies();
 }
 

@@ -71,7 +71,7 @@ class NewTokens {
     auto at = [&](const void* array, int64_t request_stride, int64_t query_stride,
                   int64_t head_stride) {
       return reinterpret_cast<const Query*>(
-          static_cast<const char*>(array) + rows.unit.kv_head * head_stride +
+          static_cast<const char*>(array) + along(head_stride, rows.unit.kv_head) +
           rows.queries.offset(query, request_stride, query_stride));
     };
     return {at(p.new_k, p.new_k_request_stride, p.new_k_query_stride, p.new_k_head_stride),

@@ -45,6 +45,14 @@ struct Column {
             unit_row >> p.job_units_log2};
   }
 
+  __device__ static Column of_unit(int unit, uint32_t index) {
+    return {int(index % C::kColumns) * kColumnDims, unit, int(index / C::kColumns)};
+  }
+
+  __device__ int index(const Params& p) const {
+    return before_row(p, row) + unit * C::kColumns + uint32_t(first_dim) / kColumnDims;
+  }
+
   __device__ static int before_row(const Params& p, int row) {
     return row * C::kColumns << p.job_units_log2;
   }
@@ -58,38 +66,44 @@ struct Destination {
   float factor = 1;
   float sink = -infinity();
 
-  __device__ static Destination of(const Params& p, const Queries<C>& queries, int job,
-                                   const Column<C>& column) {
-    const auto unit = Unit<C>::of(p, queries, job, column.unit);
-    const auto row = unit.row(p, queries, column.row);
+  __device__ static Destination of(const Params& p, const Queries<C>& queries, const Unit<C>& unit,
+                                   int index, int first_dim) {
+    const auto row = unit.row(p, queries, index);
     if (!row.exists) return {};
-    Destination to = at(p, queries, row.query, row.head, column.first_dim);
-    to.factor = v_scale(p, unit.kv_head) * reciprocal_approx(out_scale(p, unit.kv_head));
-    if (p.sinks) to.sink = sinks(p)[row.head] * kLog2E;
+    Destination to = at(p, queries, row.query, row.head, first_dim);
+    to.factor = p.v_scale * reciprocal_approx(p.out_scale);
+    if (p.v_scales || p.out_scales || p.sinks) {
+      to.factor = v_scale(p, unit.kv_head) * reciprocal_approx(out_scale(p, unit.kv_head));
+      if (p.sinks) to.sink = sinks(p)[row.head] * kLog2E;
+    }
     return to;
   }
 
   __device__ static Destination at(const Params& p, const Queries<C>& queries, int query, int head,
                                    int first_dim) {
     Destination to;
-    to.out = static_cast<char*>(p.out) + head * p.out_head_stride +
+    to.out = static_cast<char*>(p.out) + along(p.out_head_stride, head) +
              queries.offset(query, p.out_request_stride, p.out_query_stride) +
-             first_dim * (p.out_is_fp8 ? 1 : sizeof(typename C::Query));
+             uint32_t(first_dim * (p.out_is_fp8 ? 1 : sizeof(typename C::Query)));
     if (p.lse && first_dim == 0) {
-      to.lse = p.lse + head * p.lse_head_stride +
+      to.lse = p.lse + along(p.lse_head_stride, head) +
                queries.offset(query, p.lse_request_stride, p.lse_query_stride);
     }
     return to;
   }
 
+  // Writes the row's LSE, and returns what its values must be multiplied by.
+  __device__ float close_softmax(float row_top, float row_sum) const {
+    const float top = fmaxf(row_top, sink);
+    const float shrink = exp2_approx(row_top - top);
+    const float sum = row_sum * shrink + exp2_approx(sink - top + kLog2TopWeight);
+    if (lse) *lse = (top + (__log2f(sum) - kLog2TopWeight)) * (1 / kLog2E);
+    return factor * shrink * reciprocal_approx(sum);
+  }
+
   __device__ void write(const Params& p, const Partial& result) const {
     using Query = typename C::Query;
-    const float top = fmaxf(result.top, sink);
-    const float shrink = exp2_approx(result.top - top);
-    const float sum = result.sum * shrink + exp2_approx(sink - top + kLog2TopWeight);
-    if (lse) *lse = (top + (__log2f(sum) - kLog2TopWeight)) * (1 / kLog2E);
-
-    const float weight = factor * shrink * reciprocal_approx(sum);
+    const float weight = close_softmax(result.top, result.sum);
     float v[kColumnDims];
 #pragma unroll
     for (int i = 0; i < kColumnDims; ++i) v[i] = result.sum == 0 ? 0 : result.values[i] * weight;
@@ -102,6 +116,57 @@ struct Destination {
     }
   }
 };
+
+// A warp that has all of a unit's tokens has nothing to merge, and writes its 16-bit results
+// straight from the accumulators. In a large batch that is how most sequences end.
+template <class C>
+__device__ void write_unit(const Params& p, const RunningSoftmax<C>& softmax, const Rows<C>& rows) {
+  const uint32_t broken_rows = __ballot_sync(kAllLanes, rows.broken);
+  const int own = lane();
+  const bool is_odd = own & 4;
+#pragma unroll
+  for (int r = 0; r < C::kRowTiles; ++r) {
+    // Each lane closes one of its two rows, and gets the other from the lane four further on.
+    const int row = r * 8 + own % 4 * 2 + is_odd;
+    auto own_of = [&](const float (&two)[2]) { return is_odd ? two[1] : two[0]; };
+    float sum = own_of(softmax.sum[r]) +
+                __shfl_xor_sync(kAllLanes, is_odd ? softmax.sum[r][0] : softmax.sum[r][1], 4);
+    sum += __shfl_xor_sync(kAllLanes, sum, 8);
+    sum += __shfl_xor_sync(kAllLanes, sum, 16);
+    if (broken_rows >> row & 1) sum = not_a_number();
+    const auto to = Destination<C>::of(p, rows.queries, rows.unit, row, own / 8 * kColumnDims);
+    const float weight = to.close_softmax(own_of(softmax.top[r]), sum);
+    const float weights[] = {__shfl_sync(kAllLanes, weight, own % 4),
+                             __shfl_sync(kAllLanes, weight, own % 4 + 4)};
+
+    // Transposed, a lane has row lane / 4.
+    const int closer = own / 8 + own / 4 % 2 * 4;
+    const bool is_empty = __shfl_sync(kAllLanes, sum, closer) == 0;
+    char* out = shuffle_pointer(to.out, closer);
+    uint2 pairs[C::kDimTiles];
+#pragma unroll
+    for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile) {
+      auto transposed = [&](const float* two) {
+        return transpose_matrix(pack<typename C::Query>(two[0] * weights[0], two[1] * weights[1]));
+      };
+      const float* tile = softmax.output.values[dim_tile][r];
+      pairs[dim_tile] = {transposed(tile), transposed(tile + 2)};
+    }
+    if (!out) continue;
+    out += own % 4 * (C::kQuantized ? 8 : 4);
+#pragma unroll
+    for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile, out += 32) {
+      const auto [a, b] = is_empty ? uint2{} : pairs[dim_tile];
+      if constexpr (C::kQuantized) {  // see Accumulators::dim
+        __stwb(reinterpret_cast<uint2*>(out),
+               {__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632)});
+      } else {
+        __stwb(reinterpret_cast<uint32_t*>(out), a);
+        __stwb(reinterpret_cast<uint32_t*>(out + 16), b);
+      }
+    }
+  }
+}
 
 // Packed queries past the last offset of cu_q_lens belong to no request, and give zeros.
 template <class C>

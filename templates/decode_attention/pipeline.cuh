@@ -2,80 +2,23 @@
 // arithmetic and tiles one step ahead, across the ends of sequences too.
 #pragma once
 
-#include <cubinet/async_copy.cuh>
-#include <cubinet/cache_policy.cuh>
 #include <cubinet/shared.cuh>
 
 #include "cache.cuh"
-#include "cursor.cuh"
+#include "copy_rows.cuh"
+#include "stint.cuh"
 
 namespace cubinet::attention {
+
+// The largest piece of work that ends with a step.
+enum class Ends { kStep, kPart, kStint, kShare };
 
 // What a stage holds.
 struct alignas(16) Step {
   int first_token;
+  int beam;
   uint32_t present;       // a bit for each token that was loaded; the others are zeros
   uint32_t out_of_range;  // and for each whose page or beam does not exist
-  int16_t beam;
-  bool ends_part;
-  bool ends_share;
-};
-
-// Whose step it is.
-struct Owner {
-  Job job;
-  int request;
-
-  __device__ Split split(const Params& p, const Share& share) const {
-    return job.split(p, share, request);
-  }
-};
-
-// Copies the row that each lane points to, or zeros for null, into that row of a tile. Eight lanes
-// share a row, so that each instruction asks for whole 128-byte lines.
-template <class Layout, int Rows, int RowBytes, class... Policy>
-__device__ __forceinline__ void copy_rows(uint32_t tile_smem, const char* own_row,
-                                          Policy... policy) {
-  constexpr int kRowLanes = RowBytes > 64 ? 8 : 4;
-  const int first_byte = lane() % kRowLanes * 16;
-#pragma unroll
-  for (int first_row = 0; first_row < Rows; first_row += kLanes / kRowLanes) {
-    const int row = first_row + lane() / kRowLanes;
-    const char* source = shuffle_pointer(own_row, row);
-    // The swizzle repeats every 8 rows; said so, most of each address is a constant.
-    const uint32_t lane_smem =
-        tile_smem + Layout::offset(first_row % 8 + lane() / kRowLanes, first_byte);
-#pragma unroll
-    for (int line = 0; line < RowBytes; line += kRowLanes * 16) {
-      const int byte = line + first_byte;
-      if (line + kRowLanes * 16 <= RowBytes || byte < RowBytes) {
-        copy_async<16>(lane_smem + Layout::offset(first_row / 8 * 8, line), source + byte,
-                       source != nullptr, policy...);
-      }
-    }
-  }
-}
-
-// A cursor, and the tile of its step that one warp takes.
-template <class C>
-struct alignas(16) Lookahead {
-  Cursor<C> cursor;
-  Unit<C> unit;
-  Tile tile;
-
-  __device__ Owner owner() const { return {cursor.job, cursor.request.queries.request}; }
-
-  __device__ bool enter_stint(const Params& p, const Share& share, int warp) {
-    if (!cursor.next_stint(p, share)) return false;
-    unit = Unit<C>::of(p, cursor.request.queries, cursor.job.index, WarpGrid<C>::unit(p, warp));
-    return true;
-  }
-
-  __device__ Pages<C> look_up(const Params& p, int warp) {
-    const int index = cursor.step * WarpGrid<C>::slices(p) + WarpGrid<C>::slice(p, warp);
-    tile = cursor.request.tile(p, unit, index);
-    return Pages<C>::look_up(p, cursor.request.queries, tile);
-  }
 };
 
 template <class C>
@@ -83,14 +26,23 @@ struct Stage {
   alignas(128) char data[C::kStageBytes];
   Pages<C> pages[C::kTokens];  // for the append
   Step step;
-  Owner owner;
+};
+
+// The step whose tile is the next to be copied.
+struct alignas(16) Lookahead {
+  int nth_stint;
+  int step;
+  int part_end;
+  int kv_head;
+  Tile tile;
 };
 
 // All that one warp keeps in shared memory. The small members are here to spare registers.
 template <class C>
 struct WarpMemory {
   Stage<C> stages[2];
-  Lookahead<C> lookahead;
+  Stint<C> stints[2];
+  Lookahead ahead;
   Split split;
   Share share;
 };
@@ -107,22 +59,26 @@ class Pipeline {
   // unit) while the tile's pages are on their way.
   template <class Work>
   __device__ bool start(const Share& share, Work meanwhile) {
-    Lookahead<C> ahead{Cursor<C>(p, share)};
-    if (!ahead.enter_stint(p, share, warp)) return false;
-    pages = ahead.look_up(p, warp);
-    if (lane() == 0) memory.share = share;
-    meanwhile(ahead.cursor.request.queries, ahead.unit);
-    fill_other_stage(ahead, share);
+    Stint<C> first;
+    if (agreed(!first.find_first(p, share, warp))) return false;
+    Lookahead ahead{0, first.first_step, first.end_of_part(first.first_step)};
+    look_up(ahead, first);
+    if (lane() == 0) memory.share = share, memory.stints[0] = first;
+    meanwhile(first.request.queries, first.unit);
+    fill_other_stage(ahead);
     return true;
   }
 
-  __device__ const Owner& next_owner() const { return other().owner; }
+  // The share's nth. It lasts until the `advance` to its first step.
+  __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
 
   // Moves on to the stage in flight, and refills the one just used.
-  __device__ void advance() {
+  __device__ Ends advance() {
+    const Ends ends = other_ends;
     stage ^= 1;
-    if (!step().ends_share) fill_other_stage(memory.lookahead, memory.share);
+    if (ends != Ends::kShare) fill_other_stage(memory.ahead);
     commit_copies();
+    return ends;
   }
 
   // For the current stage, and whatever else the warp copied before `advance`.
@@ -131,7 +87,6 @@ class Pipeline {
     __syncwarp();
   }
 
-  __device__ const Owner& owner() const { return current().owner; }
   __device__ const Step& step() const { return current().step; }
   __device__ Pages<C> pages_of(int token) const { return current().pages[token]; }
   __device__ char* data_of(int any_warp) const {
@@ -147,41 +102,55 @@ class Pipeline {
   const Params& p;
   WarpMemory<C>& memory;
   int stage = 0;
-
+  Ends other_ends;
   Pages<C> pages;  // of the lookahead's tile, perhaps still on their way
 
   __device__ Stage<C>& current() const { return memory.stages[stage]; }
   __device__ Stage<C>& other() const { return memory.stages[stage ^ 1]; }
 
-  __device__ void fill_other_stage(Lookahead<C> ahead, const Share& share) {
+  __device__ void look_up(Lookahead& ahead, const Stint<C>& of) {
+    const int index = ahead.step * WarpGrid<C>::slices(p) + WarpGrid<C>::slice(p, warp);
+    ahead.tile = of.request.tile(p, of.unit, index);
+    ahead.kv_head = of.unit.kv_head;
+    pages = Pages<C>::look_up(p, of.request.queries, ahead.tile);
+  }
+
+  // Returns what ends with the step that it leaves. The last one leaves to no purpose, and no harm.
+  __device__ Ends move(Lookahead& ahead) {
+    if (++ahead.step < ahead.part_end) return Ends::kStep;
+    Stint<C> next = stint(ahead.nth_stint);
+    const Ends ends = ahead.step < next.end_step ? Ends::kPart : Ends::kStint;
+    if (ends == Ends::kStint) {
+      if (!next.find_next(p, memory.share, warp)) return Ends::kShare;
+      ahead.step = 0, ++ahead.nth_stint;
+      if (lane() == 0) stint(ahead.nth_stint) = next;
+    }
+    ahead.part_end = next.end_of_part(ahead.step);
+    return ends;
+  }
+
+  __device__ void fill_other_stage(Lookahead ahead) {
     __syncwarp();
-    auto& cursor = ahead.cursor;
-    if (lane() == 0) other().owner = ahead.owner();
-    Step step{.first_token = ahead.tile.span.first,
-              .beam = int16_t(ahead.tile.beam),
-              .ends_part = cursor.step + 1 == cursor.part_end};
-    const int token = step.first_token + lane();
-    const bool seen = token >= ahead.tile.span.begin;
-    const int kv_head = ahead.unit.kv_head;
-    const Pages<C> own = pages;
+    const int token = ahead.tile.first + lane();
+    const bool is_seen = token >= ahead.tile.begin;
+    const Step step{ahead.tile.first, ahead.tile.beam,
+                    __ballot_sync(kAllLanes, is_seen & pages.exist(p)),
+                    __ballot_sync(kAllLanes, is_seen & pages.out_of_range(p))};
+    TokenRows rows = pages.rows(p, token, ahead.kv_head);
+    // Or the old pages would outlive the look-up, which would then be waited for, to be moved.
+    rows = {opaque(rows.k), opaque(rows.v)};
+    if (lane() < C::kTokens) other().pages[lane()] = pages;
 
     // The next look-up goes first: behind the copies, it would return only after them.
-    step.ends_share = !cursor.next_step() && !ahead.enter_stint(p, share, warp);
-    if (!step.ends_share) pages = ahead.look_up(p, warp);
-    if (lane() == 0) memory.lookahead = ahead;
+    other_ends = Ends(__shfl_sync(kAllLanes, int(move(ahead)), 0));  // shuffled as in `agreed`
+    __syncwarp();
+    look_up(ahead, stint(ahead.nth_stint));
+    if (lane() == 0) memory.ahead = ahead, other().step = step;
 
-    const TokenRows rows = seen ? own.rows(p, token, kv_head) : TokenRows{};
-    // The cache is read once: it should not push tables, Q or partial results out of L2.
-    const auto policy = CachePolicy::evict_first();
+    using Layout = typename C::CacheTile;
     const uint32_t k_smem = shared_address(other().data);
-    const uint32_t v_smem = k_smem + C::CacheTile::kBytes;
-    copy_rows<typename C::CacheTile, C::kTokens, C::kCacheRowBytes>(k_smem, rows.k, policy);
-    copy_rows<typename C::CacheTile, C::kTokens, C::kCacheRowBytes>(v_smem, rows.v, policy);
-
-    if (p.new_k && lane() < C::kTokens) other().pages[lane()] = own;
-    step.present = __ballot_sync(kAllLanes, rows.k != nullptr);
-    step.out_of_range = __ballot_sync(kAllLanes, seen && own.out_of_range(p));
-    if (lane() == 0) other().step = step;
+    copy_rows<Layout, C::kTokens, C::kCacheRowBytes>(k_smem, rows.k, step.present);
+    copy_rows<Layout, C::kTokens, C::kCacheRowBytes>(k_smem + Layout::kBytes, rows.v, step.present);
     __syncwarp();
   }
 };

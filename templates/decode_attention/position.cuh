@@ -39,7 +39,8 @@ __device__ int own_position(const Params& p, const Queries<C>& queries, int quer
 
 // The row of the rotary tables for a query, or -1 if they have none.
 template <class C>
-__device__ int rotary_position(const Params& p, const Queries<C>& queries, int query, int length) {
+__device__ int rotary_position(const Params& p, Queries<C> queries, int query, int length) {
+  queries.request = opaque(queries.request);
   const int position = p.positions
                            ? positions(p)[queries.offset(query, p.positions_request_stride,  //
                                                          p.positions_query_stride)]

@@ -18,10 +18,10 @@ class QueryBuffer {
   __device__ void fetch(const Params& p, const Queries<C>& queries, const Unit<C>& unit, int warp) {
     for_own_rows(p, warp, [&](int first_row) {
       const auto row = unit.row(p, queries, first_row + lane() % 8);
-      const char* source = static_cast<const char*>(p.q) + row.head * p.q_head_stride +
+      const char* source = static_cast<const char*>(p.q) + along(p.q_head_stride, row.head) +
                            queries.offset(row.query, p.q_request_stride, p.q_query_stride);
       copy_rows<Layout, 8, C::kQueryRowBytes>(shared_address(tile) + Layout::offset(first_row, 0),
-                                              row.exists ? source : nullptr);
+                                              source, __ballot_sync(kAllLanes, row.exists));
       if (lane() < 8) scales[first_row + lane()] = p.scale * kLog2E * k_scale(p, unit.kv_head);
     });
   }
@@ -32,13 +32,13 @@ class QueryBuffer {
 
   __device__ void prepare(const Params& p, const Rows<C>& rows, int warp) {
     if (p.rope_cos) {
-      __syncthreads();
+      WarpGrid<C>::sync_slices(p);
       for_own_rows(p, warp, [&](int first_row) { rotate(p, rows, first_row); });
     }
     if constexpr (C::kQuantized) {
       for_own_rows(p, warp, [&](int first_row) { match_8_bit_keys(first_row + lane() / 4); });
     }
-    __syncthreads();
+    WarpGrid<C>::sync_slices(p);
   }
 
   // 8 rows by 16 dimensions, as the narrow operand of a product.
@@ -70,6 +70,7 @@ class QueryBuffer {
     for (int row_tile = WarpGrid<C>::slice(p, warp); row_tile < C::kRowTiles;
          row_tile += WarpGrid<C>::slices(p)) {
       visit(C::kRowTiles == 1 ? 0 : row_tile * 8);
+      if (C::kRowTiles == 1) break;
     }
   }
 

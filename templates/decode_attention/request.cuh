@@ -27,15 +27,18 @@ struct Queries {
     return {request, 0, C::kDrafts || C::kBeams ? p.max_queries : 1};
   }
 
-  __device__ int rows(const Params& p) const { return count * p.group; }
+  __device__ int rows(const Params& p) const {
+    return (C::kDrafts || C::kBeams ? count : 1) * p.group;
+  }
   __device__ int row_tiles(const Params& p) const { return ceil_div(uint32_t(rows(p)), C::kRows); }
 
   // The entry of seq_lens that a query belongs to, and how many of its tokens are queries.
   __device__ int sequence(int query) const { return C::kBeams ? request * count + query : request; }
-  __device__ int new_tokens() const { return C::kBeams ? 1 : count; }
+  __device__ int new_tokens() const { return C::kDrafts ? count : 1; }
 
   __device__ int64_t offset(int query, int64_t request_stride, int64_t query_stride) const {
-    return request * request_stride + (C::kDrafts || C::kBeams ? first + query : 0) * query_stride;
+    return along(request_stride, request) +
+           along(query_stride, C::kDrafts || C::kBeams ? first + query : 0);
   }
 };
 
@@ -44,7 +47,7 @@ struct Span {
   int first;  // of those visited: before `begin` only where new tokens there must be appended
   int begin;  // of those that some query sees
   int end;
-  bool broken;
+  int broken;  // a word, or each copy would carry the padding byte by byte
 
   template <class C>
   __device__ static Span of(const Params& p, const Queries<C>& queries, int query = 0) {
@@ -95,12 +98,23 @@ struct WarpGrid {
   __device__ static int slices(const Params& p) { return C::kWarps >> p.job_units_log2; }
   __device__ static int unit(const Params& p, int warp) { return warp & (units(p) - 1); }
   __device__ static int slice(const Params& p, int warp) { return warp >> p.job_units_log2; }
+
+  __device__ static bool is_sliced(const Params& p) {
+    return C::kMaxUnits < C::kWarps || slices(p) > 1;
+  }
+
+  // Synchronises at least the warps of a unit. Where each has its own, they need not keep in step.
+  __device__ static void sync_slices(const Params& p) {
+    is_sliced(p) ? __syncthreads() : __syncwarp();
+  }
 };
 
-// Up to C::kTokens tokens from `span.first` on, for all the queries or for one beam.
+// Up to C::kTokens tokens from `first` on, for all the queries or for one beam. As in Span.
 struct Tile {
   static constexpr int kShared = -1;
-  Span span;
+  int first = 0;
+  int begin = 0;
+  int end = 0;
   int beam = kShared;
 };
 
@@ -108,13 +122,13 @@ struct Tile {
 template <class C>
 struct Request {
   Queries<C> queries;
-  Span shared;
   int beam_tiles = 0;  // for each beam; the shorter ones are padded with empty tiles
+  Span shared;
 
   __device__ static Request read(const Params& p, int index) {
     const auto queries = Queries<C>::of(p, index);
     if constexpr (C::kBeams) return read_beams(p, queries);
-    return {queries, Span::of(p, queries)};
+    return {queries, 0, Span::of(p, queries)};
   }
 
   __device__ int jobs(const Params& p) const {
@@ -129,16 +143,16 @@ struct Request {
 
   __device__ Tile tile(const Params& p, const Unit<C>& unit, int index) const {
     if (!C::kBeams || index < shared_tiles()) {
-      return {{shared.first + index * C::kTokens, shared.begin, shared.end}};
+      return {shared.first + index * C::kTokens, shared.begin, shared.end};
     }
     index -= shared_tiles();
     if (index >= beam_tiles * p.tile_beams) return {};
     const int nth_beam = divide(index, beam_tiles);
     const int beam = divide(unit.first_row, p.group) + nth_beam;
     if (beam >= queries.count) return {};
-    Span own = Span::of(p, queries, beam);
-    own.first = max(own.first, shared.end) + (index - nth_beam * beam_tiles) * C::kTokens;
-    return {own, beam};
+    const Span own = Span::of(p, queries, beam);
+    const int skipped = (index - nth_beam * beam_tiles) * C::kTokens;
+    return {max(own.first, shared.end) + skipped, own.begin, own.end, beam};
   }
 
  private:
@@ -164,7 +178,7 @@ struct Request {
     context = min(context, longest);
     begin = min(begin, context);
     const int own_tokens = min(longest - context, widest);
-    return {queries, {begin, begin, context}, ceil_div(own_tokens, C::kTokens)};
+    return {queries, ceil_div(own_tokens, C::kTokens), {begin, begin, context}};
   }
 };
 

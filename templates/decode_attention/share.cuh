@@ -13,7 +13,7 @@ __device__ __forceinline__ int claim_share(const Params& p) {
   return atomicInc(static_cast<uint32_t*>(p.scratch), 2 * gridDim.x - 1);
 }
 
-struct Share {
+struct alignas(16) Share {
   int index;
   int steps;  // of every share
   int begin;
@@ -23,58 +23,53 @@ struct Share {
 };
 
 template <class C>
-struct StepLine {
-  int warp_totals[C::kWarps];
-  int run_begins[C::kThreads];  // within the thread's warp
-
-  // Each thread measures one run of requests. A batch that fits one warp is measured by every
-  // warp for itself, which saves a small launch the trip through shared memory.
-  __device__ Share share(const Params& p, int index) {
-    const bool whole_block = p.requests > kLanes;
-    const int run_length = ceil_div(uint32_t(p.requests), C::kThreads);
-    const int own = measure(p, (whole_block ? threadIdx.x : lane()) * run_length, run_length);
-    int run_end = sum_through_lane(own);
-    int run_begin = run_end - own;
-    int warp_steps = 0;
-    if (whole_block) {
-      run_begins[threadIdx.x] = run_begin;
-      if (lane() == kLanes - 1) warp_totals[threadIdx.x / kLanes] = run_end;
-      __syncthreads();
-      warp_steps = lane() < C::kWarps ? warp_totals[lane()] : 0;
-      run_end = sum_through_lane(warp_steps);
+class StepLine {
+ public:
+  // Each thread measures one run of requests. The block must then synchronise.
+  __device__ void measure(const Params& p) {
+    const int first = threadIdx.x * run_length(p), end = min(first + run_length(p), p.requests);
+    int steps = 0, run_end = 0;
+    if (__any_sync(kAllLanes, first < end)) {
+#pragma unroll 1
+      for (int index = first; index < end; ++index) {
+        const auto request = Request<C>::read(p, index);
+        steps += request.jobs(p) * (request.steps(p) + p.job_overhead);
+      }
+      run_end = sum_through_lane(steps);
     }
-    const int total = __shfl_sync(kAllLanes, run_end, kLanes - 1);
+    run_begins[threadIdx.x] = run_end - steps;
+    if (lane() == kLanes - 1) warp_totals[threadIdx.x / kLanes] = run_end;
+  }
+
+  // For a whole warp.
+  __device__ Share share(const Params& p, int index) const {
+    int total = 0, warp_begins[C::kWarps];
+#pragma unroll
+    for (int w = 0; w < C::kWarps; ++w) warp_begins[w] = total, total += warp_totals[w];
     const int steps = __umulhi(total + gridDim.x - 1, p.blocks_reciprocal);
     const int begin = index * steps;
 
-    auto last_lane_before = [&](int position) {
-      return __popc(__ballot_sync(kAllLanes, position <= begin)) - 1;
-    };
-    int first_run = 0;
-    if (whole_block) {
-      const int holder = min(last_lane_before(run_end - warp_steps), C::kWarps - 1);
-      first_run = holder * kLanes;
-      run_begin =
-          __shfl_sync(kAllLanes, run_end - warp_steps, holder) + run_begins[first_run + lane()];
+    int first_run = 0, run_begin = 0;
+#pragma unroll
+    for (int w = 1; w < C::kWarps; ++w) {
+      if (warp_begins[w] <= begin) first_run = w * kLanes, run_begin = warp_begins[w];
     }
-    const int run = last_lane_before(run_begin);
+    run_begin += run_begins[first_run + lane()];
+    const int run = __popc(__ballot_sync(kAllLanes, run_begin <= begin)) - 1;
     return {index,
             steps,
             begin,
             min(begin + steps, total),
-            (first_run + run) * run_length,
+            (first_run + run) * run_length(p),
             __shfl_sync(kAllLanes, run_begin, run)};
   }
 
  private:
-  __device__ static int measure(const Params& p, int first, int count) {
-    int steps = 0;
-#pragma unroll 1
-    for (int index = first; index < min(first + count, p.requests); ++index) {
-      const auto request = Request<C>::read(p, index);
-      steps += request.jobs(p) * (request.steps(p) + p.job_overhead);
-    }
-    return steps;
+  alignas(16) int warp_totals[C::kWarps];
+  int run_begins[C::kThreads];  // within the thread's warp
+
+  __device__ static int run_length(const Params& p) {
+    return ceil_div(uint32_t(p.requests), C::kThreads);
   }
 };
 

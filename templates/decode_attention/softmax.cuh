@@ -34,7 +34,9 @@ __device__ __forceinline__ void to_logits(const Params& p, Scores<C>& scores,
 // Lane r brings the tokens that row r sees.
 template <class C>
 __device__ __forceinline__ void hide_unseen(Scores<C>& logits, uint32_t visible) {
-  if (__all_sync(kAllLanes, ~visible << (32 - C::kPassTokens) == 0)) return;
+  // Four scores are hidden in less time than it takes to see that none need be.
+  constexpr bool kAlways = C::kTokenTiles * C::kRowTiles == 1 && !C::kDrafts && !C::kBeams;
+  if (!kAlways && __all_sync(kAllLanes, ~visible << (32 - C::kPassTokens) == 0)) return;
   logits.for_each([&](float& logit, int token, int row_tile, int i) {
     const int row = row_tile * 8 + lane() % 4 * 2 + i;
     const uint32_t seen = C::kDrafts || C::kBeams ? __shfl_sync(kAllLanes, visible, row) : visible;

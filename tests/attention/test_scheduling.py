@@ -7,8 +7,18 @@ import pytest
 
 import cubinet
 
-from .device import check, run, to_host, upload
-from .family import FP8, MODES, Case, make_call, mode_case
+from .device import check, run, to_host, torch, upload
+from .family import (
+    FP8,
+    INT32_MAX,
+    MODES,
+    VARIANTS,
+    Case,
+    make_call,
+    mode_case,
+    variant_case,
+    variant_name,
+)
 from .verdict import assert_same_bits
 
 pytestmark = pytest.mark.gpu
@@ -30,6 +40,54 @@ def test_batches_around_the_number_of_blocks(catalog, batch):
 @every_mode
 def test_thousands_of_short_sequences(catalog, mode):
     check(catalog, mode_case(mode, ragged(1100 if mode == "beam" else 2500, 20), **SMALL))
+
+
+def with_many_heads(case):
+    """So many that each warp has a KV head to itself, and writes short sequences' results alone."""
+    return replace(case, kv_heads=40, q_heads=40 * case.q_heads // case.kv_heads)
+
+
+@pytest.mark.parametrize("axes", VARIANTS, ids=variant_name)
+def test_every_variant_where_a_warp_has_a_head_to_itself(catalog, axes):
+    case = variant_case(axes, (1, 0, 16, 9, 2, 40), q_heads=3, kv_heads=1, sinks=True)
+    check(catalog, with_many_heads(case))
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("group", [2, 12])
+def test_warps_that_go_through_many_sequences_alone(catalog, group):
+    case = Case(ragged(300, 50), head_dim=64, kv_heads=8, q_heads=8 * group)
+    check(catalog, replace(case, append=True, rotary_dim=32))
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        {"scales": "per_head", **FP8},
+        {"scales": "per_head", "fp8_out": True},
+        {"window": 5, "softcap": 2.0, "masked_pages": True},
+        {"q_len": 3, "draft_counts": (3, 0, 1, 2, 1, 3), "mask": "tree", "append": True},
+    ],
+    ids=str,
+)
+def test_features_where_a_warp_has_a_head_to_itself(catalog, feature):
+    check(catalog, with_many_heads(Case((3, 0, 16, 9, 2, 40), **feature)))
+
+
+def test_broken_sequences_where_a_warp_has_a_head_to_itself(catalog):
+    call = make_call(with_many_heads(Case((3, 5, 16, 9, 2, 7))))
+    call.seq_lens[1], call.page_table[3, 0] = INT32_MAX, len(call.k_cache)
+    is_nan = np.isnan(check(catalog, call).out.astype(float)).all(axis=(1, 2))
+    assert np.flatnonzero(is_nan).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("case", [Case((3000, 1, 40)), with_many_heads(Case((20, 1) * 3))])
+def test_the_result_may_overwrite_the_queries(catalog, case):
+    call = make_call(case)
+    arguments = upload(call)
+    apart = cubinet.decode_attention(**arguments, catalog=catalog)[0]
+    cubinet.decode_attention(**arguments | {"out": arguments["q"]}, catalog=catalog)
+    assert torch.equal(arguments["q"], apart)
 
 
 def test_thousands_of_packed_sequences(catalog):

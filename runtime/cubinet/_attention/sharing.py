@@ -15,7 +15,7 @@ _SLACK = 2048  # columns are stored in groups of 32, and the last group may be p
 _MAX_PARTS = 255  # the kernel numbers a job's parts in a byte
 
 # A wide job reads longer runs of memory, but there are fewer jobs, so each has more parts to merge.
-_PARTS_PER_JOB = 7
+_PARTS_PER_JOB = 5
 # With more tokens a block than this, longer runs of memory are worth the parts of a wider job.
 _FEW_TOKENS = 512
 
@@ -57,7 +57,8 @@ def share_work(
         job_units, invariant_parts = 1, min(units_that_fit, _MAX_PARTS)
     else:
         units = problem.kv_heads * (1 if ragged else -(-rows // facts["rows"]))
-        job_units = _job_units(units, problem, blocks, min(facts["max_units"], units_that_fit))
+        most = min(facts["max_units"], units_that_fit)
+        job_units = _job_units(units, problem, blocks, most, appends)
         invariant_parts = 0
 
     return Sharing(
@@ -80,17 +81,18 @@ def _narrowest_kernel(kernels: Iterable[Kernel], rows: int) -> Kernel:
     return next((kernel for kernel in by_rows if kernel.facts["rows"] >= rows), by_rows[-1])
 
 
-def _job_units(units: int, problem: Problem, blocks: int, most: int) -> int:
+def _job_units(units: int, problem: Problem, blocks: int, most: int, appends: bool) -> int:
     """How many of a request's units a block takes at once: a power of two that divides them."""
     total = units * problem.requests
-    least = 1 if total * problem.capacity <= _FEW_TOKENS * blocks else 2
+    # An append makes each job dearer, so there should be fewer.
+    least = 1 if total * problem.capacity <= _FEW_TOKENS * blocks and not appends else 2
     wanted = max(total * _PARTS_PER_JOB // blocks, least)
     return min(units & -units, 1 << (min(wanted, most).bit_length() - 1))
 
 
 def _job_overhead(tile_rows: int, appends: bool, invariant: bool) -> int:
     """In steps. Too little leaves the blocks with many short jobs behind, too much the others."""
-    return tile_rows.bit_length() - 3 + appends + invariant
+    return 1 + (tile_rows > 8) + appends + invariant
 
 
 def _tile_beams(problem: Problem, tile_rows: int) -> int:

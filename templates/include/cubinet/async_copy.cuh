@@ -57,24 +57,35 @@ __device__ __forceinline__ void copy_async(uint32_t destination, const void* sou
   }
 }
 
-template <int Bytes, CacheLevel Level = detail::kDefaultLevel<Bytes>, int PrefetchBytes = 0>
-__device__ __forceinline__ void copy_async(uint32_t destination, const void* source, bool valid,
-                                           CachePolicy policy) {
-  using Copy = detail::AsyncCopy<Bytes, Level, PrefetchBytes>;
-  if constexpr (detail::kSynchronousCopies) {
-    copy_async<Bytes, Level, PrefetchBytes>(destination, source, valid);
+namespace detail {
+
+// A constant `offset` costs no instruction.
+template <int Bytes, CacheLevel Level = kDefaultLevel<Bytes>, int PrefetchBytes = 0>
+__device__ __forceinline__ void copy_async_at(uint32_t base, uint32_t offset, const void* source,
+                                              bool valid, CachePolicy policy) {
+  using Copy = AsyncCopy<Bytes, Level, PrefetchBytes>;
+  if constexpr (kSynchronousCopies) {
+    copy_async<Bytes, Level, PrefetchBytes>(base + offset, source, valid);
   } else {
     // From sm_90 on, ptxas 12.9 and 13.0 fold a warp-uniform term of the address into the field
     // that holds the policy, and the result is an illegal instruction. This no-op hides the sum.
-    if constexpr (kArch >= 90) asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(destination));
+    if constexpr (kArch >= 90) asm("prmt.b32 %0, %0, 0, 0x3210;" : "+r"(base));
     asm volatile(
         "{ .reg .pred skip; setp.eq.u32 skip, %2, 0;\n"
         "cp.async.%4.shared.global.L2::cache_hint%5 [%0], [%1], %3, skip, %6; }"
         :
-        : "r"(destination), "l"(source), "r"(uint32_t{valid}), "n"(Bytes), "C"(Copy::kLevel),
+        : "r"(base + offset), "l"(source), "r"(uint32_t{valid}), "n"(Bytes), "C"(Copy::kLevel),
           "C"(Copy::kPrefetch), "l"(policy.bits)
         : "memory");
   }
+}
+
+}  // namespace detail
+
+template <int Bytes, CacheLevel Level = detail::kDefaultLevel<Bytes>, int PrefetchBytes = 0>
+__device__ __forceinline__ void copy_async(uint32_t destination, const void* source, bool valid,
+                                           CachePolicy policy) {
+  detail::copy_async_at<Bytes, Level, PrefetchBytes>(destination, 0, source, valid, policy);
 }
 
 // Closes a group of this thread's copies. An empty group counts too.

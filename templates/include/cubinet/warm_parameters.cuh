@@ -6,6 +6,12 @@
 
 namespace cubinet::detail {
 
+// Keeps ptxas from dropping a value, or from putting it off until after a wait. Any use will do.
+// All lanes should have the same value, or ptxas takes what follows for divergent.
+__device__ __forceinline__ void compute_now(uint32_t value) {
+  if (value == 0x9e3779b9) __nanosleep(0);
+}
+
 template <class... Parameters>
 __device__ __forceinline__ void warm_parameters(const Parameters&... parameters) {
   constexpr int kEvery = 4;  // at most 32 bytes apart
@@ -17,7 +23,7 @@ __device__ __forceinline__ void warm_parameters(const Parameters&... parameters)
     if constexpr (sizeof(T) == 8) digest ^= uint32_t(bit_cast<uint64_t>(parameter));
   };
   (read(parameters), ...);
-  if (digest == 0x9e3779b9) __nanosleep(0);  // any use will do, so that the reads stay
+  compute_now(digest);
 }
 
 }  // namespace cubinet::detail

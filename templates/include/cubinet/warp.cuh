@@ -15,6 +15,12 @@ __device__ __forceinline__ int opaque(int value) {
   return value;
 }
 
+template <class T>
+__device__ __forceinline__ T* opaque(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  return pointer;
+}
+
 __device__ __forceinline__ int lane() { return opaque(threadIdx.x) & (kLanes - 1); }
 
 // The shuffle tells the compiler that all lanes agree, and so that branches on it do not diverge.
