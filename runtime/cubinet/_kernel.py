@@ -124,6 +124,13 @@ class Kernel:
         function = self._function(device)
         return PreparedLaunch(self._info, self._block, function, device, constants, varying)
 
+    def _prepare_with_zeros(
+        self, device: int, constants: Mapping[str, int | float], varying: Sequence[str]
+    ) -> PreparedLaunch:
+        """All that goes unnamed is zero: the pointer and the strides of an absent array."""
+        unnamed = {parameter.name for parameter in self._info.parameters} - {SCRATCH, *varying}
+        return self._prepare(device, {**dict.fromkeys(unnamed, 0), **constants}, varying)
+
     def _preload(self, device: int) -> None:
         """Has the driver put the code on the device now, as it otherwise would at a launch."""
         self._function(device)

@@ -2,7 +2,8 @@
 //
 // First each range scans the sequence that its end cuts, from zero and without outputs. Then the
 // relay turns those states into the true ones, border by border: the recurrence is linear, so this
-// is exact. Scratch memory is all zeros between launches; the last reader of each value clears it.
+// is exact. The first range depends on no other, so it is scanned in full at once.
+// Scratch memory is all zeros between launches; the last reader of each value clears it.
 #pragma once
 
 #include <cubinet/relaxed.cuh>
@@ -17,9 +18,9 @@ constexpr int kStateBytes = kHeadDim * kStateSize * sizeof(float);
 
 // What the relay needs to know of one head at the end of one range.
 struct alignas(16) BorderNote {
-  enum Start { kNoSequenceIsCut, kFromZeros, kFromInitial, kFromLastBorder };
+  enum Kind { kNoSequenceIsCut, kLacksNothing, kLacksInitial, kLacksLastBorder };
 
-  int start;
+  int kind;
   int slot;
   int sequence;
   float decay;
@@ -62,7 +63,9 @@ struct Progress {
   __device__ uint32_t* counter() const { return static_cast<uint32_t*>(p.scratch) + 32; }
   __device__ int border_items() const { return p.relay_items ? (p.ranges - 1) * p.teams : 0; }
   __device__ int early_items() const { return border_items() + p.relay_items; }
-  __device__ int items() const { return early_items() + p.ranges * p.teams; }
+  __device__ int items() const {
+    return p.relay_items ? early_items() + border_items() : p.ranges * p.teams;
+  }
 
   // For one thread, once the block has synchronised.
   __device__ void report() const {
@@ -100,12 +103,12 @@ __device__ __forceinline__ void relay_pairs(const Params& p, const Row& row, int
     for (int nth = 0; nth < kInFlight; ++nth) {
       const Border border{p, first + nth};
       const BorderNote& note = notes[nth];
-      if (note.start == BorderNote::kNoSequenceIsCut) continue;
-      if (note.start == BorderNote::kFromZeros) {  // so it is true already
+      if (note.kind == BorderNote::kNoSequenceIsCut) continue;
+      if (note.kind == BorderNote::kLacksNothing) {
         for_each_pair([&](int i, Pair) { carried[i] = added[nth][i]; });
         continue;
       }
-      if (note.start == BorderNote::kFromInitial) {
+      if (note.kind == BorderNote::kLacksInitial) {
         const StateRows initial = initial_state(p, note.slot, row);
         initial.with_type([&]<class T>(T) {
           for_each_pair([&](int i, Pair pair) { carried[i] = initial.load<T>(pair); });

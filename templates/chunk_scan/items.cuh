@@ -12,7 +12,8 @@ struct Item {
   enum Phase { kBorder, kRelay, kScan, kNone };
 
   int phase;
-  int index;  // within the phase
+  int index;      // of a relay item
+  bool is_early;  // later items wait for it
   Range range;
   Team team;
   Chunk first;
@@ -24,12 +25,20 @@ struct Item {
     if (number >= progress.items()) return {kNone};
     const bool is_early = number < progress.early_items();
     if (is_early && number >= progress.border_items()) {
-      return {kRelay, number - progress.border_items()};
+      return {kRelay, number - progress.border_items(), true};
     }
-    const uint32_t index = is_early ? number : number - progress.early_items();
-    Item item{is_early ? kBorder : kScan, int(index), Range::at(p, index / p.teams),
+    // The first range is scanned beside the borders, and so not again.
+    const uint32_t index =
+        is_early || !p.relay_items ? number : number - progress.early_items() + p.teams;
+    const Range range = Range::at(p, index / p.teams);
+    Item item{is_early && range.index > 0 ? kBorder : kScan, 0, is_early, range,
               Team::at(p, index % p.teams)};
-    is_early ? item.find_cut_sequence(p) : void(item.first = first_chunk(p, item.range));
+    if (item.phase == kBorder) {
+      item.find_cut_sequence(p);
+    } else {
+      item.first = first_chunk(p, range);
+      item.note = {BorderNote::kLacksNothing};
+    }
     return item;
   }
 
@@ -42,9 +51,9 @@ struct Item {
                        next.begin, Source::kZeros);
     if (chunk.kind != Kind::kScanned) return;
     first = chunk;
-    note = {next.previous_begin < range.begin        ? BorderNote::kFromLastBorder
-            : starts_from_a_state(p, chunk.sequence) ? BorderNote::kFromInitial
-                                                     : BorderNote::kFromZeros,
+    note = {next.previous_begin < range.begin        ? BorderNote::kLacksLastBorder
+            : starts_from_a_state(p, chunk.sequence) ? BorderNote::kLacksInitial
+                                                     : BorderNote::kLacksNothing,
             chunk.slot, chunk.sequence};
   }
 };
@@ -80,9 +89,10 @@ __device__ __forceinline__ void for_each_item(const Params& p, Item& item_smem, 
     const int phase = item_smem.phase;
     if (phase == Item::kNone) break;
     work(phase);
+    const bool reports =
+        reporter != kElsewhere && opaque(threadIdx.x) == reporter * kLanes && item_smem.is_early;
     __syncthreads();
-    const bool reports = reporter != kElsewhere && opaque(threadIdx.x) == reporter * kLanes;
-    if (reports && phase != Item::kScan) Progress{p}.report();
+    if (reports) Progress{p}.report();
     if (p.relay_items) (tidy(), ...);
   } while (p.relay_items);
   allow_next_kernel();

@@ -31,37 +31,42 @@ __device__ __forceinline__ void scan_chunk(const Params& p, Workspace& smem, con
   const Decays& decays = smem.decays(step, warp);
 
   Outputs y(state, stage, decays);
-  start_update(state, stage, decays, warp);
-  y.add_inputs(stage, decays, smem.skips, warp, [&] { feed.wait_for_mix(); });
-  wait_products<0>(state.values);
-  y.wait();
+  feed.wait_for_mix();
+  y.wait<0>();
+  RowFragments x = RowFragments::load(stage.rows, warp);
+  y.add_inputs(x, stage, decays, smem.skips, warp);
+  RowFragments weighted = RowFragments::load(stage.rows, warp).weighted(decays);
+  start_update(state, stage, weighted);
+  y.wait<1>();
   if (p.z) {
     const Chunk& chunk = smem.plans.chunk(step);
     const Team& team = smem.item.team;
     y.gate(p, Places::of(p, chunk, team).z, chunk.scanned_tokens, team, warp);
   }
   y.store(stage, warp);
+  wait_products<0>(state.values);
 }
 
 // For a border, only the state matters.
 __device__ __forceinline__ void skim_chunk(Workspace& smem, uint32_t step, State& state, int warp) {
   const Decays& decays = smem.decays(step, warp);
   state.scale(decays.whole * state.change_unit(decays.unit));
-  start_update(state, smem.stage(step), decays, warp);
+  const Stage& stage = smem.stage(step);
+  RowFragments weighted = RowFragments::load(stage.rows, warp).weighted(decays);
+  start_update(state, stage, weighted);
   wait_products<0>(state.values);
 }
 
 // After a sequence's last chunk in the range. Both phases share it, or ptxas would spill the state.
 __device__ __forceinline__ void leave_state(const Params& p, const Item& item, const Chunk& chunk,
                                             const Row& row, const State& state, float decay) {
-  if (!row.exists) return;
-  if (item.phase == Item::kBorder) {
+  if (!row.exists || chunk.kind != Kind::kScanned) return;
+  if (item.is_early && !chunk.ends_sequence()) {
     const Border border{p, item.range.index};
     const BorderNote& note = item.note;
-    if (row.dim + lane() == 0)
-      border.note(row.head) = {note.start, note.slot, note.sequence, decay};
+    if (row.dim + lane() == 0) border.note(row.head) = {note.kind, note.slot, note.sequence, decay};
     state.store(border.state(row));
-  } else if (p.final_states && chunk.ends_sequence() && chunk.kind == Kind::kScanned) {
+  } else if (p.final_states && chunk.ends_sequence()) {
     state.store(final_state(p, chunk.slot, row));
   }
 }
@@ -78,8 +83,8 @@ __device__ __forceinline__ void scan_item(const Params& p, Workspace& smem, int 
     float decay = 1;
     if (phase == Item::kScan) {
       for (;; feed.advance()) {
-        const bool is_last = chunk().ends_sequence_here;
         scan_chunk(p, smem, feed, state, warp);
+        const bool is_last = chunk().ends_sequence_here;
         feed.release(/*wrote=*/true);
         if (is_last) break;
       }

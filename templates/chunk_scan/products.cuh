@@ -38,6 +38,16 @@ struct RowFragments {
     for (int i = 0; i < 4 * kTokenTiles; ++i)
       visit(regs[i / 4][i % 4], i, i % 2, own_token + i / 2 * 8);
   }
+
+  // Each token times its weight in the state after the chunk.
+  __device__ RowFragments weighted(const Decays& decays) const {
+    RowFragments rows = *this;
+    rows.for_each([&](uint32_t& reg, int, int, int token) {
+      const float2 input = unpack<Value>(reg), weight = pair_at(decays.to_end, token);
+      reg = pack<Value>(input.x * weight.x, input.y * weight.y);
+    });
+    return rows;
+  }
 };
 
 // D, for a team. Each warp keeps that of its own rows.
@@ -80,22 +90,22 @@ class Outputs {
       commit_products();
 #pragma unroll
       for (int t = 0; t < kTurnTiles; ++t) state.scale(decay, column(t), 16);
-      if (kTurns > 1) wait();
+      if (kTurns > 1) wait<0>();
     }
   }
 
-  __device__ void wait() { wait_products<0>(values); }
+  // For all but the newest `Pending` of the products that the warp has started.
+  template <int Pending>
+  __device__ void wait() {
+    wait_products<Pending>(values);
+  }
 
   // Decays what the earlier state gave, adds x times D and M's diagonal, and starts Xᵀ·Mᵀ for the
-  // rest. The update may be under way.
-  template <class Wait>
-  __device__ void add_inputs(const Stage& stage, const Decays& decays, const Skips& skips, int warp,
-                             Wait wait_for_mix) {
-    wait_products<1>(values);
-    RowFragments x = RowFragments::load(stage.rows, warp);
+  // rest.
+  __device__ void add_inputs(RowFragments& x, const Stage& stage, const Decays& decays,
+                             const Skips& skips, int warp) {
     const float* own = skips.of_row + warp * 16 + lane() / 4;
     const float skip[] = {own[0], own[8]};
-    wait_for_mix();
     x.for_each([&](uint32_t reg, int i, int row, int token) {
       const float2 input = unpack<Value>(reg), decay = pair_at(decays.from_start, token);
       const float2 own = pair_at(decays.diagonal, token);
@@ -168,13 +178,8 @@ class Outputs {
 };
 
 // Starts to add the chunk's tokens to the decayed state.
-__device__ __forceinline__ void start_update(State& state, const Stage& stage, const Decays& decays,
-                                             int warp) {
-  RowFragments weighted = RowFragments::load(stage.rows, warp);
-  weighted.for_each([&](uint32_t& reg, int, int, int token) {
-    const float2 input = unpack<Value>(reg), weight = pair_at(decays.to_end, token);
-    reg = pack<Value>(input.x * weight.x, input.y * weight.y);
-  });
+__device__ __forceinline__ void start_update(State& state, const Stage& stage,
+                                             RowFragments& weighted) {
   begin_products(state.values, weighted.regs);
 #pragma unroll
   for (int t = 0; t < kTokenTiles; ++t) {

@@ -15,8 +15,9 @@ struct Range {
   bool is_last;
 
   __device__ static Range at(const Params& p, int index) {
-    const int begin = index * p.range_tokens;
-    return {index, begin, begin + min(p.range_tokens, p.tokens - begin), index == p.ranges - 1};
+    const int begin = index ? p.first_range_tokens + (index - 1) * p.range_tokens : 0;
+    const int tokens = min(index ? p.range_tokens : p.first_range_tokens, p.tokens - begin);
+    return {index, begin, begin + tokens, index == p.ranges - 1};
   }
 };
 
@@ -92,8 +93,9 @@ __device__ __forceinline__ Chunk enter_sequence(const Params& p, const Range& ra
   if (sequence >= 0 && sequence < p.sequences) {
     chunk.slot = p.state_slots ? p.state_slots[sequence] : sequence;
     if (chunk.slot >= 0) chunk.kind = chunk.slot < p.slots ? Kind::kScanned : Kind::kNaN;
-    // By now the block that has the sequence's end may have overwritten the original.
-    if (source == Source::kInitial && p.in_place && end > range.end) source = Source::kInitialCopy;
+    // After the relay, the block that has the sequence's end may have overwritten the original.
+    const bool may_be_gone = p.in_place && end > range.end && range.index > 0;
+    if (source == Source::kInitial && may_be_gone) source = Source::kInitialCopy;
   }
   chunk.source = chunk.kind == Kind::kScanned ? source : Source::kZeros;
   return moved_to(chunk, range, token);

@@ -68,11 +68,7 @@ def plan_launch(layouts: tuple[tuple[str, Layout], ...], catalog: Catalog, *valu
         **_mirrors(arrays, sharing.kernel.facts["mirror_words"]),
     }
     pointers = [_POINTER_PARAMETERS.get(name, name) for name in arrays]
-    # Whatever belongs to an absent array is zero: its pointer, and its strides.
-    absent = {parameter.name: 0 for parameter in sharing.kernel._info.parameters}
-    for name in (*pointers, "scratch"):
-        del absent[name]
-    run = sharing.kernel._prepare(q.device, absent | constants, pointers).run
+    run = sharing.kernel._prepare_with_zeros(q.device, constants, pointers).run
     return Plan(partial(run, sharing.blocks, sharing.scratch_bytes), q.device, tuple(arrays), masks)
 
 

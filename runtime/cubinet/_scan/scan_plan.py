@@ -40,16 +40,19 @@ def plan_scan(
 
     group_heads = problem.heads // problem.groups
     teams = problem.groups * ceil_div(group_heads, facts["team_heads"])
+    packed = "cu_seq_lens" in arrays
     state_bytes = 4 * problem.heads * problem.head_dim * problem.state_size
 
+    # A pool's initial state is copied aside, because another block may overwrite it. Only one that
+    # starts in the first range, as a lone sequence does, is read in time.
+    most_copies = problem.sequences if pool and (packed or problem.sequences > 1) else 0
+
     def scratch_for(borders: int) -> int:
-        # A pool's initial state is copied aside, because another block may overwrite it.
-        copies = min(borders, problem.sequences) if pool else 0
+        copies = min(borders, most_copies)
         notes = borders * problem.heads * facts["note_bytes"]
         return facts["scratch_header_bytes"] + (borders + copies) * state_bytes + notes
 
     most_borders = bisect(range(1, 8 * sm_count), SCRATCH_SIZES[-1], key=scratch_for)
-    packed = "cu_seq_lens" in arrays
     ranges = choose_ranges(
         Line(
             tokens, problem.sequences, packed, teams, facts["chunk_tokens"], sm_count, most_borders
@@ -64,15 +67,7 @@ def plan_scan(
     sources = {name: name for name in arrays if name != "states"}
     if pool:
         sources |= {"initial_states": "states", "final_states": "states"}
-    # Whatever belongs to an absent array is zero: its pointer, and its strides.
-    names = {parameter.name for parameter in kernel._info.parameters} - {
-        "scratch",
-        *_MAPS,
-        *sources,
-    }
-    constants: dict[str, int | float] = dict.fromkeys(names, 0)
-    constants |= options._asdict()
-    constants |= {
+    constants: dict[str, int | float] = options._asdict() | {
         "sequences": problem.sequences,
         "length": problem.length,
         "tokens": tokens,
@@ -80,6 +75,7 @@ def plan_scan(
         "group_heads": group_heads,
         "teams": teams,
         "ranges": ranges.total,
+        "first_range_tokens": ranges.first_tokens,
         "range_tokens": ranges.tokens,
         "relay_items": blocks if ranges.cut_sequences else 0,
         "slots": min(pool.shape[0], _MOST_SLOTS) if pool else _MOST_SLOTS,
@@ -88,7 +84,7 @@ def plan_scan(
     for parameter, name in sources.items():
         constants |= _layout(parameter, arrays[name], packed)
 
-    run = kernel._prepare(x.device, constants, [*_MAPS, *sources]).run
+    run = kernel._prepare_with_zeros(x.device, constants, [*_MAPS, *sources]).run
     place_of = list(arrays).index
     pick = itemgetter(*map(place_of, sources.values()))
     box = (1, facts["chunk_tokens"], 1, _PANEL_VALUES)

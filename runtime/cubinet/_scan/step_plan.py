@@ -29,12 +29,7 @@ def plan_step(
     kernels = catalog._operation_kernels("scan_step", axes, x.device, interface=1)
     kernel = kernels[f"step_{pool.dtype}"]
 
-    # Whatever belongs to an absent array is zero: its pointer, and its strides.
-    constants: dict[str, int | float] = {
-        parameter.name: 0 for parameter in kernel._info.parameters if parameter.name not in arrays
-    }
-    constants |= options._asdict()
-    constants |= {
+    constants: dict[str, int | float] = options._asdict() | {
         "sequences": problem.sequences,
         "heads": problem.heads,
         "group_heads": problem.heads // problem.groups,
@@ -49,4 +44,4 @@ def plan_step(
     blocks = -(-problem.heads * problem.head_dim // kernel.facts["block_rows"])
     layers = -(-problem.sequences // _GRID_ROWS)
     grid = blocks, -(-problem.sequences // layers), layers
-    return partial(kernel._prepare(x.device, constants, list(arrays)).run, grid, 0)
+    return partial(kernel._prepare_with_zeros(x.device, constants, list(arrays)).run, grid, 0)

@@ -118,6 +118,7 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
     detail::set_registers<kMixerRegisters, kLaunchRegisters>();
     const bool renews = threadIdx.x == kStateThreads + kLanes;
     if (renews) smem.renew_barriers(false);
+    clear_mixes(smem.stages, threadIdx.x - kStateThreads, kGroupWarps * kLanes);
     for_each_item(
         p, smem.item, kStateWarps, kElsewhere,
         [&](int phase) {

@@ -36,6 +36,15 @@ struct RowFactors {
   }
 };
 
+// Once a launch, for all the mixers: nothing writes M after the diagonal.
+__device__ __forceinline__ void clear_mixes(Stage (&stages)[kStages], int thread, int threads) {
+#pragma unroll
+  for (Stage& stage : stages) {
+    auto* pieces = reinterpret_cast<uint4*>(stage.mixes);
+    for (int i = thread; i < sizeof(stage.mixes) / sizeof(uint4); i += threads) pieces[i] = {};
+  }
+}
+
 __device__ __forceinline__ void mix_chunk(Stage& stage, Decays* decays, int first_row) {
   auto for_each_head = [](auto visit) {
 #pragma unroll
@@ -62,11 +71,6 @@ __device__ __forceinline__ void mix_chunk(Stage& stage, Decays* decays, int firs
     } else if (tile < kTokenTiles - 1 && column < first_row) {
       for_each_head(
           [&](int head) { write(head, factors[head].before_diagonal(decays[head], tile)); });
-    } else {
-      for_each_head([&](int head) {
-        store_piece<MixTile>(shared_address(stage.mixes[head]), first_row, column,
-                             {0u, 0u, 0u, 0u});
-      });
     }
   }
 }

@@ -12,7 +12,7 @@ namespace cubinet::chunks {
 // leaves room for stages, and for the outputs' registers.
 constexpr int kChunk = kStateSize <= 128 ? 64 : 32;
 // Of the state, at once. More need fewer waits, and more registers.
-constexpr int kRoundedColumns = kStateSize <= 128 ? kStateSize : 64;
+constexpr int kRoundedColumns = kStateSize <= 128 ? kStateSize : 32;
 
 template <class... Fragments>
 __device__ __forceinline__ void begin_products(Fragments&... fragments) {
@@ -73,7 +73,7 @@ __device__ __forceinline__ void store_piece(uint32_t tile_smem, int row, int col
 template <class Tile>
 __device__ __forceinline__ void store_transposed(uint32_t tile_smem, int row, int byte,
                                                  const uint32_t (&regs)[4]) {
-  const int lane = threadIdx.x % 32;
+  const int lane = detail::warp::lane();
   store_matrices_transposed(tile_smem +
                                 Tile::offset(lane / 16 * 8 + lane % 8, byte + lane / 8 % 2 * 16) +
                                 Tile::offset(row, 0),
