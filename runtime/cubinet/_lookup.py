@@ -15,7 +15,7 @@ Plan = TypeVar("Plan")
 
 _MOST_SIGNATURES = 1024
 # Of each signature, tried in turn. A model's layers have few shapes, and a step changes them all.
-_RECENT_CALLS = 4
+_RECENT_CALLS = 6
 
 
 class _KnownCall:
@@ -26,10 +26,12 @@ class _KnownCall:
     and requires_grad. It holds no tensor.
     """
 
-    __slots__ = ("address_of", "has_gradients", "matches", "pick", "plan")
+    __slots__ = ("address_of", "has_gradients", "matches", "pick", "plan", "types")
 
-    def __init__(self, torch: Any, arrays: Sequence[Any], plan: Any) -> None:
-        self.pick = itemgetter(*(i for i, array in enumerate(arrays) if array is not None))
+    def __init__(self, torch: Any, arrays: Sequence[Any], types: list[type], plan: Any) -> None:
+        self.types = types
+        given = [place for place, array in enumerate(arrays) if array is not None]
+        self.pick = itemgetter(*given) if len(given) < len(arrays) else tuple
         tensors = self.pick(arrays)
         self.matches = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
@@ -39,7 +41,7 @@ class _KnownCall:
         self.plan = plan
 
 
-# A signature is the operation, its settings, and the type of each argument. The latest call first.
+# A signature is the operation and its settings. The latest call first.
 _known_calls: dict[tuple[Any, ...], tuple[_KnownCall, ...]] = {}
 
 
@@ -50,11 +52,15 @@ def find_plan(
     settings: tuple[Any, ...],
 ) -> tuple[Plan, list[int]]:
     """`plan_for(layouts, *settings)`, and the addresses of the arrays that are not None."""
-    # With their types, because 1.0 equals True, but is refused in its place.
-    signature = plan_for, settings, *map(type, settings + arrays)
+    signature = plan_for, settings
+    # They show which arrays are absent. And 1.0 equals True, but is refused in its place.
+    types = [*map(type, settings + arrays)]
     for known in _known_calls.get(signature, ()):
-        tensors = known.pick(arrays)
-        if known.matches(*tensors) and not (known.has_gradients and _is_autograd_on()):
+        if (
+            known.types == types
+            and known.matches(*(tensors := known.pick(arrays)))
+            and not (known.has_gradients and _is_autograd_on())
+        ):
             return known.plan, [*map(known.address_of, tensors)]
 
     addresses, layouts = [], []
@@ -69,7 +75,7 @@ def find_plan(
     if (torch := sys.modules.get("torch")) and _can_guard(torch, arrays):
         if len(_known_calls) >= _MOST_SIGNATURES:
             _known_calls.clear()
-        known = _KnownCall(torch, arrays, plan)
+        known = _KnownCall(torch, arrays, types, plan)
         recent = _known_calls.get(signature, ())  # anew: a recording may have cleared them since
         _known_calls[signature] = (known, *recent[: _RECENT_CALLS - 1])
     return plan, addresses

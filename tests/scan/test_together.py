@@ -11,7 +11,18 @@ from cubinet_build.harness.accuracy import worst_row_error
 from cubinet_build.harness.gpu import Gpu
 from cubinet_build.harness.hooks import load_hooks
 
-from .device import DEVICE, Upload, assert_right, run, same_bits, to_device, to_host, torch
+from .device import (
+    DEVICE,
+    Upload,
+    assert_right,
+    check,
+    dense,
+    run,
+    same_bits,
+    to_device,
+    to_host,
+    torch,
+)
 from .family import TEMPLATES, TOKEN_ARRAYS, VARIANTS, Case, make_scan, make_step
 
 pytestmark = pytest.mark.gpu
@@ -138,6 +149,15 @@ def vast(size, dtype):
 def returns_memory():
     yield
     torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("skip", ["head", "channel"])
+@pytest.mark.parametrize("shape", ["step", "batch"])
+def test_d_may_have_any_strides(operation, shape, skip):
+    def backwards_with_gaps(name, array):
+        return ([3, 3 * len(array) + 1][: array.ndim], 1) if name == "D" else dense(name, array)
+
+    check(operation, make(shape, skip=skip), layout=backwards_with_gaps)
 
 
 @pytest.mark.usefixtures("returns_memory")

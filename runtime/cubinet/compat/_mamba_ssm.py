@@ -65,7 +65,7 @@ def mamba_chunk_scan_combined(
         A.contiguous(),
         with_aligned_rows(B),
         with_aligned_rows(C),
-        D=None if D is None else D.contiguous(),
+        D=D,
         z=with_aligned_rows(z),
         dt_bias=None if dt_bias is None else dt_bias.contiguous(),
         dt_softplus=dt_softplus,
@@ -151,7 +151,7 @@ def selective_state_update(
         dt_bias = _per_head("dt_bias", dt_bias, 1).contiguous()
     if D is not None:
         check_shape("D", D, heads, dim)
-        D = (D[:, 0] if D.stride(1) == 0 else D).contiguous()
+        D = D[:, 0] if D.stride(1) == 0 else D
     if state_batch_indices is not None:
         check_shape("state_batch_indices", state_batch_indices, x.shape[0])
         if state_batch_indices.dtype == torch.int64:
