@@ -56,15 +56,14 @@ struct Border {
   }
 };
 
-// Counts the finished items of the first two phases.
+// Counts the early items that have finished.
 struct Progress {
   const Params& p;
 
   __device__ uint32_t* counter() const { return static_cast<uint32_t*>(p.scratch) + 32; }
-  __device__ int border_items() const { return p.relay_items ? (p.ranges - 1) * p.teams : 0; }
-  __device__ int early_items() const { return border_items() + p.relay_items; }
+  __device__ int border_items() const { return p.early_items - p.relay_items; }
   __device__ int items() const {
-    return p.relay_items ? early_items() + border_items() : p.ranges * p.teams;
+    return p.relay_items ? p.early_items + border_items() : p.ranges * p.teams;
   }
 
   // For one thread, once the block has synchronised.
@@ -147,7 +146,7 @@ __device__ __forceinline__ void fetch_state(const Params& p, State& state, const
   if (!has_state || !row.exists) return state.clear();
   if (chunk.source == Source::kInitial) return state.load(initial_state(p, chunk.slot, row));
 
-  Progress{p}.wait_for(Progress{p}.early_items());
+  Progress{p}.wait_for(p.early_items);
   const Border before{p, range.index - 1}, after{p, range.index};
   state.take(is_border ? before.state(row) : after.initial_copy(chunk.sequence, row));
   if (is_border && row.dim + lane() == 0) before.note(row.head) = {};

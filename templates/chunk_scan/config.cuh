@@ -25,6 +25,9 @@ constexpr int kHeadRows = kRows / kTeamHeads;
 // fp16 cannot hold a state's range, so what is rounded to it is first scaled by a power of two.
 constexpr bool kRescales = is_same<Value, f16>;
 
+// Whether the registers hold x for the outputs and for the update at once.
+constexpr bool kReadsRowsOnce = !kRescales && kStateSize <= 128;
+
 using RowTile = SwizzledTile<kChunk, 2 * kRows, 128>;         // x and y: a token's rows
 using StateTile = SwizzledTile<kChunk, 2 * kStateSize, 128>;  // B and C
 using MixTile = SwizzledTile<kChunk, 2 * kChunk, 2 * kChunk>;

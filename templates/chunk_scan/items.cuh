@@ -1,5 +1,5 @@
-// The launch's list of work. Where ranges cut sequences it has three phases: the borders, the relay
-// and the scan itself. Otherwise it has only the last.
+// The launch's list of work. With a relay it has three phases: the borders, the relay and the scan
+// itself. Otherwise it has only the last.
 #pragma once
 
 #include <cubinet/dependent_launch.cuh>
@@ -9,9 +9,9 @@
 namespace cubinet::chunks {
 
 struct Item {
-  enum Phase { kBorder, kRelay, kScan, kNone };
+  enum { kScan, kRelay, kNone };
 
-  int phase;
+  int kind;
   int index;      // of a relay item
   bool is_early;  // later items wait for it
   Range range;
@@ -23,27 +23,25 @@ struct Item {
   __device__ static Item at(const Params& p, int number) {
     const Progress progress{p};
     if (number >= progress.items()) return {kNone};
-    const bool is_early = number < progress.early_items();
+    const bool is_early = number < p.early_items;
     if (is_early && number >= progress.border_items()) {
       return {kRelay, number - progress.border_items(), true};
     }
     // The first range is scanned beside the borders, and so not again.
-    const uint32_t index =
-        is_early || !p.relay_items ? number : number - progress.early_items() + p.teams;
-    const Range range = Range::at(p, index / p.teams);
-    Item item{is_early && range.index > 0 ? kBorder : kScan, 0, is_early, range,
-              Team::at(p, index % p.teams)};
-    if (item.phase == kBorder) {
-      item.find_cut_sequence(p);
+    const uint32_t index = p.relay_items && !is_early ? number - p.early_items + p.teams : number;
+    Item item{kScan, 0, is_early, Range::at(p, index / p.teams), Team::at(p, index % p.teams)};
+    if (p.relay_items && is_early && item.range.index > 0) {
+      item.skim_cut_sequence(p);
     } else {
-      item.first = first_chunk(p, range);
+      item.first = first_chunk(p, item.range);
       item.note = {BorderNote::kLacksNothing};
     }
     return item;
   }
 
  private:
-  __device__ void find_cut_sequence(const Params& p) {
+  __device__ void skim_cut_sequence(const Params& p) {
+    range.outputs_from = range.end;
     const auto next = Following::token(p, range.end);
     if (next.begin == range.end) return;
     const Chunk chunk =
@@ -65,7 +63,7 @@ __device__ __forceinline__ int claim_item(const Params& p) {
   const Progress progress{p};
   const int last_claim = progress.items() + gridDim.x - 1;
   const int number = atomicInc(static_cast<uint32_t*>(p.scratch), last_claim);
-  if (number == last_claim) atomicSub(progress.counter(), progress.early_items());
+  if (number == last_claim) atomicSub(progress.counter(), p.early_items);
   return number;
 }
 
@@ -81,20 +79,20 @@ __device__ __forceinline__ void for_each_item(const Params& p, Item& item_smem, 
   do {
     if (leader != kElsewhere && uniform_warp() == leader) {
       int number = blockIdx.x;
-      if (p.relay_items && lane() == 0) number = claim_item(p);
+      if (p.early_items && lane() == 0) number = claim_item(p);
       const Item item = Item::at(p, __shfl_sync(kAllLanes, number, 0));
       if (lane() == 0) item_smem = item;
     }
     __syncthreads();
-    const int phase = item_smem.phase;
-    if (phase == Item::kNone) break;
-    work(phase);
+    const int kind = item_smem.kind;
+    if (kind == Item::kNone) break;
+    work(kind);
     const bool reports =
         reporter != kElsewhere && opaque(threadIdx.x) == reporter * kLanes && item_smem.is_early;
     __syncthreads();
     if (reports) Progress{p}.report();
-    if (p.relay_items) (tidy(), ...);
-  } while (p.relay_items);
+    if (p.early_items) (tidy(), ...);
+  } while (p.early_items);
   allow_next_kernel();
 }
 

@@ -30,13 +30,14 @@ __device__ __forceinline__ void scan_chunk(const Params& p, Workspace& smem, con
   Stage& stage = smem.stage(step);
   const Decays& decays = smem.decays(step, warp);
 
-  Outputs y(state, stage, decays);
+  Outputs y(state, stage);
   feed.wait_for_mix();
   y.wait<0>();
-  RowFragments x = RowFragments::load(stage.rows, warp);
+  RowFragments x = RowFragments::load(stage.rows, warp), weighted;
+  if constexpr (kReadsRowsOnce) weighted = x.weighted(decays);
   y.add_inputs(x, stage, decays, smem.skips, warp);
-  RowFragments weighted = RowFragments::load(stage.rows, warp).weighted(decays);
-  start_update(state, stage, weighted);
+  if constexpr (!kReadsRowsOnce) weighted = RowFragments::load(stage.rows, warp).weighted(decays);
+  start_update(state, stage, decays, weighted);
   y.wait<1>();
   if (p.z) {
     const Chunk& chunk = smem.plans.chunk(step);
@@ -47,56 +48,61 @@ __device__ __forceinline__ void scan_chunk(const Params& p, Workspace& smem, con
   wait_products<0>(state.values);
 }
 
-// For a border, only the state matters.
+// Before a border, only the state matters.
 __device__ __forceinline__ void skim_chunk(Workspace& smem, uint32_t step, State& state, int warp) {
   const Decays& decays = smem.decays(step, warp);
-  state.scale(decays.whole * state.change_unit(decays.unit));
   const Stage& stage = smem.stage(step);
   RowFragments weighted = RowFragments::load(stage.rows, warp).weighted(decays);
-  start_update(state, stage, weighted);
+  start_update(state, stage, decays, weighted);
   wait_products<0>(state.values);
 }
 
-// After a sequence's last chunk in the range. Both phases share it, or ptxas would spill the state.
+// After a sequence's last chunk in the range. One call serves all cases, or ptxas would spill the
+// state.
 __device__ __forceinline__ void leave_state(const Params& p, const Item& item, const Chunk& chunk,
                                             const Row& row, const State& state, float decay) {
   if (!row.exists || chunk.kind != Kind::kScanned) return;
-  if (item.is_early && !chunk.ends_sequence()) {
+  if (p.relay_items && item.is_early && !chunk.ends_sequence()) {
     const Border border{p, item.range.index};
     const BorderNote& note = item.note;
     if (row.dim + lane() == 0) border.note(row.head) = {note.kind, note.slot, note.sequence, decay};
     state.store(border.state(row));
   } else if (p.final_states && chunk.ends_sequence()) {
+    // Without a relay, the earlier ranges of a pool's lone sequence all read this slot.
+    if (!p.relay_items && p.early_items && starts_from_a_state(p, chunk.sequence)) {
+      Progress{p}.wait_for(item.range.index * p.teams);
+    }
     state.store(final_state(p, chunk.slot, row));
   }
 }
 
 template <class Feed>
-__device__ __forceinline__ void scan_item(const Params& p, Workspace& smem, int phase, Feed& feed) {
+__device__ __forceinline__ void scan_item(const Params& p, Workspace& smem, Feed& feed) {
   const int warp = uniform_warp();
   auto chunk = [&]() -> const Chunk& { return smem.plans.chunk(feed.step); };
 
-  if (phase == Item::kScan) smem.skips.load(p, smem.item.team, warp);
+  smem.skips.load(p, smem.item.team, warp);
   while (feed.advance()) {  // each sequence
     State state;
     fetch_state(p, state, smem.item.range, chunk(), smem.first_row(warp));
     float decay = 1;
-    if (phase == Item::kScan) {
+    int goes_on = true;
+    while (opaque(goes_on && !chunk().has_outputs)) {  // or it is peeled, and large states spill
+      goes_on = chunk().first_token + chunk().tokens < smem.item.range.end;
+      decay *= smem.decays(feed.step, warp).whole;
+      skim_chunk(smem, feed.step, state, warp);
+      feed.wait_for_mix();  // an empty one, so that the mixers cannot fall a lap behind
+      feed.release(/*wrote=*/false);
+      if (goes_on) feed.advance();
+    }
+    if (goes_on) {
       for (;; feed.advance()) {
         scan_chunk(p, smem, feed, state, warp);
-        const bool is_last = chunk().ends_sequence_here;
+        const bool is_last = chunk().ends_run;
         feed.release(/*wrote=*/true);
         if (is_last) break;
       }
-    } else {
-      int goes_on;
-      do {
-        goes_on = !chunk().ends_sequence_here;
-        decay *= smem.decays(feed.step, warp).whole;
-        skim_chunk(smem, feed.step, state, warp);
-        feed.release(/*wrote=*/false);
-        if (goes_on) feed.advance();
-      } while (opaque(goes_on));  // or this short loop is peeled, and the largest state spills
+      decay = 1;
     }
     leave_state(p, smem.item, chunk(), smem.first_row(warp), state, decay);
   }

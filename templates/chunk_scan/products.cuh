@@ -66,13 +66,12 @@ struct Skips {
 // A warp's 16 rows of Yᵀ.
 class Outputs {
  public:
-  // Starts S·Cᵀ, and decays S meanwhile. S is rounded in turns, each of which takes columns from
+  // Starts S·Cᵀ. S is rounded in turns, each of which takes columns from
   // all over: otherwise ptxas moves the rest about.
-  __device__ Outputs(State& state, const Stage& stage, const Decays& decays) {
+  __device__ Outputs(const State& state, const Stage& stage) {
     constexpr int kTurnTiles = kRoundedColumns / 16, kTurns = kStateSize / kRoundedColumns;
     float factors[] = {1, 1};
     if constexpr (kRescales) choose_units(state, factors);
-    const float decay = decays.whole * state.change_unit(decays.unit);
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       auto column = [&](int tile) { return 16 * (turn + tile * kTurns); };
@@ -88,9 +87,7 @@ class Outputs {
         multiply<StateTile>(values, rounded[t], shared_address(stage.c), column(t), column(t) > 0);
       }
       commit_products();
-#pragma unroll
-      for (int t = 0; t < kTurnTiles; ++t) state.scale(decay, column(t), 16);
-      if (kTurns > 1) wait<0>();
+      if (turn < kTurns - 1) wait<0>();
     }
   }
 
@@ -177,9 +174,10 @@ class Outputs {
   }
 };
 
-// Starts to add the chunk's tokens to the decayed state.
-__device__ __forceinline__ void start_update(State& state, const Stage& stage,
+// Decays the state, and starts to add the chunk's tokens to it.
+__device__ __forceinline__ void start_update(State& state, const Stage& stage, const Decays& decays,
                                              RowFragments& weighted) {
+  state.scale(decays.whole * state.change_unit(decays.unit));
   begin_products(state.values, weighted.regs);
 #pragma unroll
   for (int t = 0; t < kTokenTiles; ++t) {

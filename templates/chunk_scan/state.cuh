@@ -98,9 +98,9 @@ struct State {
     return factor;
   }
 
-  __device__ void scale(float factor, int first_column = 0, int columns = kStateSize) {
+  __device__ void scale(float factor) {
 #pragma unroll
-    for (int i = first_column / 2; i < (first_column + columns) / 2; ++i) values[i] *= factor;
+    for (float& value : values) value *= factor;
   }
 
   __device__ void load(const StateRows& rows) {

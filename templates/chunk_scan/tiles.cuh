@@ -37,7 +37,6 @@ template <int Threads>
 struct Mover {
   const Params& p;
   const Team& team;
-  bool has_outputs;
 
   __device__ void load(Stage& stage, const Chunk& chunk, const Places& from) const {
     const int tokens = chunk.scanned_tokens;
@@ -47,13 +46,13 @@ struct Mover {
     for_each_row_piece(stage.rows, from.x, p.x_token_stride, p.x_head_stride, tokens, copy);
     const int byte = Pieces<StateTile>::byte();
     Pieces<StateTile>::for_each(stage.b, from.b + byte, p.B_token_stride, tokens, copy);
-    if (!has_outputs) return;
+    if (!chunk.has_outputs) return;
     Pieces<StateTile>::for_each(stage.c, from.c + byte, p.C_token_stride, tokens, copy);
   }
 
   // There is no room for z, so it comes only as far as L2.
   __device__ void prefetch_gates(const Chunk& chunk, const Places& from) const {
-    if (!p.z || !has_outputs) return;
+    if (!p.z || !chunk.has_outputs) return;
     for_each_row_piece(nullptr, from.z, p.z_token_stride, p.z_head_stride, chunk.scanned_tokens,
                        [](uint32_t, const char* piece, bool exists) {
                          if (exists && threadIdx.x % 4 == 0) prefetch_l2(piece);
@@ -61,7 +60,7 @@ struct Mover {
   }
 
   __device__ void store(const Stage& stage, const Chunk& chunk, const Places& to) const {
-    if (!has_outputs) return;
+    if (!chunk.has_outputs) return;
     auto store_each = [&](auto value_at) {
       for_each_row_piece(stage.rows, to.out, p.out_token_stride, p.out_head_stride, chunk.tokens,
                          [&](uint32_t piece_smem, char* piece, bool exists) {

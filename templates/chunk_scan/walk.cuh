@@ -12,12 +12,13 @@ struct Range {
   int index;
   int begin;
   int end;
+  int outputs_from;  // the tokens before this one are skimmed: scanned only for their state
   bool is_last;
 
   __device__ static Range at(const Params& p, int index) {
     const int begin = index ? p.first_range_tokens + (index - 1) * p.range_tokens : 0;
     const int tokens = min(index ? p.range_tokens : p.first_range_tokens, p.tokens - begin);
-    return {index, begin, begin + tokens, index == p.ranges - 1};
+    return {index, begin, begin + tokens, begin, index == p.ranges - 1};
   }
 };
 
@@ -33,10 +34,12 @@ struct alignas(16) Chunk {
   uint8_t tokens;
   Kind kind = Kind::kEnd;
   Source source;
-  bool ends_sequence_here;  // at its end, or at the range's
+  bool ends_run;  // with its sequence, its range or the skimming
   int scanned_tokens;
   int slot;
   int sequence_end;
+  int run_end;
+  int has_outputs;
 
   __device__ bool ends_sequence() const { return first_token + tokens == sequence_end; }
 
@@ -79,11 +82,11 @@ __device__ __forceinline__ bool starts_from_a_state(const Params& p, int sequenc
 
 __device__ __forceinline__ Chunk moved_to(Chunk chunk, const Range& range, int token) {
   chunk.first_token = token;
-  const int left = min(chunk.sequence_end, range.end) - token;
-  chunk.tokens = min(left, kChunk);
+  chunk.has_outputs = token >= range.outputs_from;
+  chunk.run_end = chunk.has_outputs ? min(chunk.sequence_end, range.end) : range.outputs_from;
+  chunk.tokens = min(chunk.run_end - token, kChunk);
   chunk.scanned_tokens = chunk.kind == Kind::kScanned ? chunk.tokens : 0;
-  chunk.ends_sequence_here = left <= kChunk;
-
+  chunk.ends_run = chunk.run_end - token <= kChunk;
   return chunk;
 }
 
@@ -94,7 +97,7 @@ __device__ __forceinline__ Chunk enter_sequence(const Params& p, const Range& ra
     chunk.slot = p.state_slots ? p.state_slots[sequence] : sequence;
     if (chunk.slot >= 0) chunk.kind = chunk.slot < p.slots ? Kind::kScanned : Kind::kNaN;
     // After the relay, the block that has the sequence's end may have overwritten the original.
-    const bool may_be_gone = p.in_place && end > range.end && range.index > 0;
+    const bool may_be_gone = p.relay_items && p.in_place && end > range.end && range.index > 0;
     if (source == Source::kInitial && may_be_gone) source = Source::kInitialCopy;
   }
   chunk.source = chunk.kind == Kind::kScanned ? source : Source::kZeros;
@@ -116,7 +119,10 @@ __device__ __forceinline__ Chunk start_sequence(const Params& p, const Range& ra
 __device__ __forceinline__ Chunk first_chunk(const Params& p, const Range& range) {
   const auto next = Following::token(p, range.begin);
   if (next.begin == range.begin) return start_sequence(p, range, next.sequence, range.begin);
-  return enter_sequence(p, range, next.sequence - 1, range.begin, next.begin, Source::kBorder);
+  const Source source = p.relay_items ? Source::kBorder : Source::kInitial;
+  const Chunk chunk = enter_sequence(p, range, next.sequence - 1, range.begin, next.begin, source);
+  // Without a relay, the range works out the state at its border for itself.
+  return chunk.source == Source::kInitial ? moved_to(chunk, range, next.previous_begin) : chunk;
 }
 
 // The chunk that comes `count` after this one.
@@ -124,11 +130,13 @@ __device__ __forceinline__ Chunk chunk_after(const Params& p, const Range& range
                                              int count) {
 #pragma unroll 1
   while (count > 0 && chunk.kind != Kind::kEnd) {
-    const int end = min(chunk.sequence_end, range.end);
-    const int further = (max(end - chunk.first_token, 1) - 1u) / kChunk;  // of this sequence
+    const int end = chunk.run_end;
+    const int further = (max(end - chunk.first_token, 1) - 1u) / kChunk;  // of this run
     if (count <= further) return moved_to(chunk, range, chunk.first_token + count * kChunk);
     count -= further + 1;
-    chunk = end == chunk.sequence_end ? start_sequence(p, range, chunk.sequence + 1, end) : Chunk{};
+    chunk = end == chunk.sequence_end ? start_sequence(p, range, chunk.sequence + 1, end)
+            : end < range.end         ? moved_to(chunk, range, end)
+                                      : Chunk{};
   }
   return chunk;
 }

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 # Costs, in units of one chunk's time. Too low, and short sequences are cut to no gain; too high,
 # and SMs stand idle.
 _ITEM_COST = 2.0  # the start and end of a block's pipeline
-_BORDER_CHUNK_COSTS = {64: 0.5, 32: 0.4}  # of one that is scanned only for its state, by its tokens
-_RELAY_COST = 3.0
+_SKIM_COSTS = {64: 0.5, 32: 0.4}  # of a chunk that is scanned only for its state, by its tokens
+_SKIMMED_COST = 0.6  # a claim of an item, and more blocks that read the same memory
+_RELAY_COST = 5.0
 _RELAY_BORDER_COST = 0.1
 
 _MOST_WAVES = 8  # with more items than this an SM, finer ranges hardly balance better
@@ -21,59 +23,113 @@ class Line(NamedTuple):
     tokens: int
     sequences: int
     is_packed: bool
+    in_place: bool
     teams: int
     chunk_tokens: int
     sm_count: int
     most_borders: int  # whose states fit the scratch memory
+
+    @property
+    def length(self) -> int:
+        return ceil_div(self.tokens, self.sequences)
+
+    @property
+    def sequence_chunks(self) -> int:
+        return ceil_div(self.length, self.chunk_tokens)
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.tokens, self.chunk_tokens)
+
+    def scan_cost(self, chunks: float) -> float:
+        """More than that many, because each sequence starts a chunk of its own."""
+        return chunks * self.sequences * self.sequence_chunks / self.chunks
+
+    def skim_cost(self, chunks: float) -> float:
+        """Only one sequence is skimmed."""
+        return _SKIM_COSTS[self.chunk_tokens] * min(chunks, self.sequence_chunks)
+
+    def phase_cost(self, ranges: int, each: float) -> float:
+        return ceil_div(ranges * self.teams, self.sm_count) * (each + _ITEM_COST)
+
+
+class Borders(IntEnum):
+    """How a range learns the state of a sequence that its start cuts."""
+
+    CUT_NOTHING = 0
+    SKIMMED = 1  # it skims the sequence from its start, as the other ranges do
+    RELAYED = 2
 
 
 class Ranges(NamedTuple):
     cost: float
     total: int
     first_tokens: int
-    tokens: int  # of each of the others
-    cut_sequences: bool
+    tokens: int  # of each of the others; the last takes what is left
+    borders: Borders = Borders.CUT_NOTHING
 
 
 def choose_ranges(line: Line) -> Ranges:
     if line.tokens == 0 or line.sequences == 0:
-        return Ranges(0, 1, line.tokens, line.tokens, cut_sequences=False)
-    return min(_candidates(line))
+        return Ranges(0, 1, line.tokens, line.tokens)
+    return min([*_whole(line), *_skimmed(line), *_relayed(line)])
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def _candidates(line: Line) -> Iterator[Ranges]:
-    length = ceil_div(line.tokens, line.sequences)
-    sequence_chunks = ceil_div(length, line.chunk_tokens)
-    chunks = line.sequences * sequence_chunks
-    line_chunks = ceil_div(line.tokens, line.chunk_tokens)
-    density = chunks / line_chunks  # above 1, because each sequence starts a chunk of its own
-    border_cost = _BORDER_CHUNK_COSTS[line.chunk_tokens]
+def _counts(line: Line) -> set[int]:
+    """The numbers of ranges that fill whole waves of blocks."""
+    return {max(waves * line.sm_count // line.teams, 1) for waves in range(1, _MOST_WAVES + 1)}
 
-    def time(ranges: int, item_chunks: float) -> float:
-        return ceil_div(ranges * line.teams, line.sm_count) * (item_chunks + _ITEM_COST)
 
-    yield Ranges(time(1, chunks), 1, line.tokens, line.tokens, cut_sequences=False)
-    for waves in range(1, _MOST_WAVES + 1):
-        most = max(waves * line.sm_count // line.teams, 1)
-        if not line.is_packed:
-            whole = ceil_div(line.sequences, most)
-            total = ceil_div(line.sequences, whole)
-            cost = time(total, whole * sequence_chunks)
-            yield Ranges(cost, total, whole * length, whole * length, cut_sequences=False)
+def _whole(line: Line) -> Iterator[Ranges]:
+    yield Ranges(line.phase_cost(1, line.scan_cost(line.chunks)), 1, line.tokens, line.tokens)
+    for wanted in () if line.is_packed else _counts(line):
+        each = ceil_div(line.sequences, wanted)
+        total = ceil_div(line.sequences, each)
+        cost = line.phase_cost(total, each * line.sequence_chunks)
+        yield Ranges(cost, total, each * line.length, each * line.length)
 
-        for wanted in {min(n, line.most_borders) for n in (most, ceil_div(most, 2))} - {0}:
-            # The first range is scanned while the others find their borders, and takes as long.
-            skimmed = min(line_chunks / (wanted + border_cost), sequence_chunks)
-            first = max(round(border_cost * skimmed), 1)
-            if first < line_chunks:
-                each = ceil_div(line_chunks - first, wanted)
-                later = ceil_div(line_chunks - first, each)
-                early = max(first * density, border_cost * min(each * density, sequence_chunks))
-                relay = _RELAY_COST + _RELAY_BORDER_COST * later
-                cost = time(later, early) + relay + time(later, each * density)
-                tokens = first * line.chunk_tokens, each * line.chunk_tokens
-                yield Ranges(cost, 1 + later, *tokens, cut_sequences=True)
+
+def _skimmed(line: Line) -> Iterator[Ranges]:
+    """Each range is shorter than the last by what it skims, so a fourth would gain little."""
+    total = min(line.sm_count // line.teams, 3)
+    # Before a pool's slot is overwritten its readers are waited for: at once, in a longer line.
+    if total < 2 or (line.in_place and line.sequences > 1):
+        return
+    shrink = 1 - _SKIM_COSTS[line.chunk_tokens]
+    ideal = line.chunks / sum(shrink**nth for nth in range(total))
+    for first in range(int(ideal), min(int(ideal) + 2, line.chunks)):
+        rest = line.chunks - first
+        each = rest if total == 2 else max(round(first * shrink), ceil_div(rest, 2))
+        if first > 0:
+            runs = [
+                (0, first),
+                *((at, min(each, line.chunks - at)) for at in range(first, line.chunks, each)),
+            ]
+            longest = max(line.skim_cost(at) + line.scan_cost(chunks) for at, chunks in runs)
+            cost = line.phase_cost(len(runs), longest) + _SKIMMED_COST
+            tokens = first * line.chunk_tokens, each * line.chunk_tokens
+            yield Ranges(cost, len(runs), *tokens, Borders.SKIMMED)
+
+
+def _relayed(line: Line) -> Iterator[Ranges]:
+    """The first range is scanned while the others are skimmed, and takes as long."""
+    counts = {
+        min(n, line.most_borders) for most in _counts(line) for n in (most, ceil_div(most, 2))
+    }
+    for wanted in counts - {0}:
+        ideal = line.chunks / (wanted + _SKIM_COSTS[line.chunk_tokens])
+        if (first := max(round(line.skim_cost(ideal)), 1)) < line.chunks:
+            each = ceil_div(line.chunks - first, wanted)
+            later = ceil_div(line.chunks - first, each)
+            cost = (
+                line.phase_cost(later, max(line.scan_cost(first), line.skim_cost(each)))
+                + _RELAY_COST
+                + _RELAY_BORDER_COST * later
+                + line.phase_cost(later, line.scan_cost(each))
+            )
+            tokens = first * line.chunk_tokens, each * line.chunk_tokens
+            yield Ranges(cost, 1 + later, *tokens, Borders.RELAYED)

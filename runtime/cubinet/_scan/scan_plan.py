@@ -14,7 +14,7 @@ from .._operands import Array
 from .._scratch import SCRATCH_SIZES
 from .._tensor_map import encoder
 from .checks import MAX_TOKENS, TOKEN_ARRAYS, Options, Problem
-from .ranges import Line, ceil_div, choose_ranges
+from .ranges import Borders, Line, ceil_div, choose_ranges
 
 _STATE_TYPES = {"fp32": 0, "bf16": 1, "fp16": 2}
 _MOST_SLOTS = 2**31
@@ -53,15 +53,24 @@ def plan_scan(
         return facts["scratch_header_bytes"] + (borders + copies) * state_bytes + notes
 
     most_borders = bisect(range(1, 8 * sm_count), SCRATCH_SIZES[-1], key=scratch_for)
-    ranges = choose_ranges(
-        Line(
-            tokens, problem.sequences, packed, teams, facts["chunk_tokens"], sm_count, most_borders
-        )
+    line = Line(
+        tokens,
+        problem.sequences,
+        packed,
+        bool(pool),
+        teams,
+        facts["chunk_tokens"],
+        sm_count,
+        most_borders,
     )
-    blocks, scratch_bytes = ranges.total * teams, 0
-    if ranges.cut_sequences:
-        blocks = sm_count
+    ranges = choose_ranges(line)
+    blocks, relay_items, early_items, scratch_bytes = ranges.total * teams, 0, 0, 0
+    if ranges.borders is Borders.RELAYED:
+        blocks = relay_items = sm_count
+        early_items = (ranges.total - 1) * teams + relay_items
         scratch_bytes = min(size for size in SCRATCH_SIZES if size >= scratch_for(ranges.total - 1))
+    elif ranges.borders is Borders.SKIMMED and pool:
+        early_items, scratch_bytes = blocks - teams, SCRATCH_SIZES[0]
 
     # The kernel knows a pool as both the initial and the final states.
     sources = {name: name for name in arrays if name != "states"}
@@ -77,7 +86,8 @@ def plan_scan(
         "ranges": ranges.total,
         "first_range_tokens": ranges.first_tokens,
         "range_tokens": ranges.tokens,
-        "relay_items": blocks if ranges.cut_sequences else 0,
+        "relay_items": relay_items,
+        "early_items": early_items,
         "slots": min(pool.shape[0], _MOST_SLOTS) if pool else _MOST_SLOTS,
         "in_place": pool is not None,
     }

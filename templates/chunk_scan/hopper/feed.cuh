@@ -78,8 +78,9 @@ __device__ __forceinline__ void mix_item(SharedMemory& smem) {
   for (uint32_t step = 0;; ++step) {
     smem.mixable(step).wait(lap_of(step));
     if (smem.is_end(step)) return;
-    mix_chunk(smem.stage(step), smem.plans.decays_of(step), first_row);
-    hand_on(smem.mixed(step));
+    const bool has_outputs = __all_sync(kAllLanes, smem.plans.chunk(step).has_outputs);
+    if (has_outputs) mix_chunk(smem.stage(step), smem.plans.decays_of(step), first_row);
+    hand_on(smem.mixed(step), has_outputs);
   }
 }
 
@@ -109,10 +110,10 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
   const int warp = uniform_warp();
   if (warp < kStateWarps) {
     detail::set_registers<kStateRegisters, kLaunchRegisters>();
-    for_each_item(p, smem.item, kElsewhere, 0, [&](int phase) {
-      if (phase == Item::kRelay) return relay(p, smem.item.index);
+    for_each_item(p, smem.item, kElsewhere, 0, [&](int kind) {
+      if (kind == Item::kRelay) return relay(p, smem.item.index);
       Feed feed{smem};
-      scan_item(p, smem, phase, feed);
+      scan_item(p, smem, feed);
     });
   } else if (warp < kStateWarps + kGroupWarps) {
     detail::set_registers<kMixerRegisters, kLaunchRegisters>();
@@ -121,8 +122,8 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
     clear_mixes(smem.stages, threadIdx.x - kStateThreads, kGroupWarps * kLanes);
     for_each_item(
         p, smem.item, kStateWarps, kElsewhere,
-        [&](int phase) {
-          if (phase == Item::kScan) mix_item(smem);
+        [&](int kind) {
+          if (kind == Item::kScan) mix_item(smem);
         },
         [&] {
           if (renews) smem.renew_barriers(true);
@@ -131,8 +132,8 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
     detail::set_registers<kKeeperRegisters, kLaunchRegisters>();
     auto prefetch = [](const auto&... maps) { (prefetch_tensor_map(maps), ...); };
     if (threadIdx.x == kThreads - 1 && p.tokens) prefetch(p.x_map, p.B_map, p.C_map, p.out_map);
-    for_each_item(p, smem.item, kElsewhere, kElsewhere, [&](int phase) {
-      if (phase != Item::kRelay) keep_stage(p, smem);
+    for_each_item(p, smem.item, kElsewhere, kElsewhere, [&](int kind) {
+      if (kind != Item::kRelay) keep_stage(p, smem);
     });
   }
 }

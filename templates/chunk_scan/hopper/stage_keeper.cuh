@@ -58,15 +58,11 @@ class StageKeeper {
  public:
   __device__ StageKeeper(const Params& p, const Item& item, Stage& stage, Barrier has_b_and_c,
                          Barrier has_x)
-      : p(p),
-        stage(stage),
-        has_b_and_c(has_b_and_c),
-        has_x(has_x),
-        mover{p, item.team, item.phase == Item::kScan} {}
+      : p(p), stage(stage), has_b_and_c(has_b_and_c), has_x(has_x), mover{p, item.team} {}
 
   // Starts to store the stage's outputs.
   __device__ void empty(const Chunk& chunk) const {
-    if (!mover.has_outputs) return;
+    if (!chunk.has_outputs) return;
     const Boxes boxes(p, chunk, mover.team);
     if (!boxes.is_whole) {
       mover.store(stage, chunk, Places::of(p, chunk, mover.team));
@@ -87,9 +83,9 @@ class StageKeeper {
       if (chunk.kind != Kind::kEnd) mover.load(stage, chunk, Places::of(p, chunk, mover.team));
       commit_copies();
     } else if (detail::is_elected()) {
-      has_b_and_c.expect_bytes((1 + mover.has_outputs) * StateTile::kBytes);
+      has_b_and_c.expect_bytes((1 + chunk.has_outputs) * StateTile::kBytes);
       boxes.load_of_group(stage.b, p.B_map, has_b_and_c);
-      if (mover.has_outputs) boxes.load_of_group(stage.c, p.C_map, has_b_and_c);
+      if (chunk.has_outputs) boxes.load_of_group(stage.c, p.C_map, has_b_and_c);
       has_x.expect_bytes(RowTile::kBytes);
       wait_bulk_sources<0>();
       boxes.for_each_of_rows(stage.rows, [&](uint32_t to_smem, const Corner& at, bool) {

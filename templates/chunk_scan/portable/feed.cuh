@@ -19,11 +19,8 @@ class Feed {
  public:
   uint32_t step = ~0u;  // just before the first
 
-  __device__ Feed(const Params& p, SharedMemory& smem, int phase, int warp)
-      : smem(smem),
-        warp(warp),
-        mover{p, smem.item.team, phase == Item::kScan},
-        planner(p, smem.plans, smem.item, warp) {
+  __device__ Feed(const Params& p, SharedMemory& smem, int warp)
+      : smem(smem), warp(warp), mover{p, smem.item.team}, planner(p, smem.plans, smem.item, warp) {
     if (warp < kStages) locate(warp);
     __syncthreads();
 #pragma unroll 1
@@ -43,7 +40,7 @@ class Feed {
     }
     if (smem.plans.chunk(step).kind == Kind::kEnd) return false;
     load(step + kStages - 1);
-    if (mover.has_outputs) {
+    if (smem.plans.chunk(step).has_outputs) {
       mix();
       __syncthreads();
     }
@@ -90,10 +87,10 @@ class Feed {
 
 __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
   const int warp = uniform_warp();
-  for_each_item(p, smem.item, 0, 1, [&](int phase) {
-    if (phase == Item::kRelay) return relay(p, smem.item.index);
-    Feed feed(p, smem, phase, warp);
-    scan_item(p, smem, phase, feed);
+  for_each_item(p, smem.item, 0, 1, [&](int kind) {
+    if (kind == Item::kRelay) return relay(p, smem.item.index);
+    Feed feed(p, smem, warp);
+    scan_item(p, smem, feed);
   });
 }
 
