@@ -1,6 +1,6 @@
 // How a state crosses the borders between ranges, through scratch memory.
 //
-// First each range scans the sequence that its end cuts, from zero and without outputs. Then the
+// First each range skims the sequence that its end cuts, from zero and without outputs. Then the
 // relay turns those states into the true ones, border by border: the recurrence is linear, so this
 // is exact. The first range depends on no other, so it is scanned in full at once.
 // Scratch memory is all zeros between launches; the last reader of each value clears it.

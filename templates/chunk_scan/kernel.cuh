@@ -37,7 +37,7 @@ __device__ __forceinline__ void scan_chunk(const Params& p, Workspace& smem, con
   if constexpr (kReadsRowsOnce) weighted = x.weighted(decays);
   y.add_inputs(x, stage, decays, smem.skips, warp);
   if constexpr (!kReadsRowsOnce) weighted = RowFragments::load(stage.rows, warp).weighted(decays);
-  start_update(state, stage, decays, weighted);
+  start_update(state, stage, decays, weighted);  // runs on while y leaves
   y.wait<1>();
   if (p.z) {
     const Chunk& chunk = smem.plans.chunk(step);
@@ -48,13 +48,25 @@ __device__ __forceinline__ void scan_chunk(const Params& p, Workspace& smem, con
   wait_products<0>(state.values);
 }
 
-// Before a border, only the state matters.
-__device__ __forceinline__ void skim_chunk(Workspace& smem, uint32_t step, State& state, int warp) {
-  const Decays& decays = smem.decays(step, warp);
-  const Stage& stage = smem.stage(step);
-  RowFragments weighted = RowFragments::load(stage.rows, warp).weighted(decays);
-  start_update(state, stage, decays, weighted);
-  wait_products<0>(state.values);
+// Before a border, only the state matters. Returns the decay over all the chunks.
+template <class Feed>
+__device__ __forceinline__ float skim_run(Workspace& smem, Feed& feed, State& state, int warp) {
+  float decay = 1;
+  int goes_on;
+  do {
+    goes_on = !smem.plans.chunk(feed.step).ends_run;
+    const Stage& stage = smem.stage(feed.step);
+    const Decays& decays = smem.decays(feed.step, warp);
+    decay *= decays.whole;
+    RowFragments weighted = RowFragments::load(stage.rows, warp).weighted(decays);
+    start_update(state, stage, decays, weighted);
+    // Mixers that will be needed go through every step, and must not fall a lap behind.
+    if (smem.item.range.has_outputs()) feed.wait_for_mix();
+    wait_products<0>(state.values);
+    feed.release(/*wrote=*/false);
+    if (goes_on) feed.advance();
+  } while (opaque(goes_on));  // or this short loop is peeled, and the largest state spills
+  return decay;
 }
 
 // After a sequence's last chunk in the range. One call serves all cases, or ptxas would spill the
@@ -86,23 +98,20 @@ __device__ __forceinline__ void scan_item(const Params& p, Workspace& smem, Feed
     State state;
     fetch_state(p, state, smem.item.range, chunk(), smem.first_row(warp));
     float decay = 1;
-    int goes_on = true;
-    while (opaque(goes_on && !chunk().has_outputs)) {  // or it is peeled, and large states spill
-      goes_on = chunk().first_token + chunk().tokens < smem.item.range.end;
-      decay *= smem.decays(feed.step, warp).whole;
-      skim_chunk(smem, feed.step, state, warp);
-      feed.wait_for_mix();  // an empty one, so that the mixers cannot fall a lap behind
-      feed.release(/*wrote=*/false);
-      if (goes_on) feed.advance();
+    bool has_outputs = chunk().has_outputs;
+    if (!has_outputs) {
+      decay = skim_run(smem, feed, state, warp);
+      has_outputs = smem.item.range.has_outputs();
+      if (has_outputs) feed.advance();
     }
-    if (goes_on) {
+    if (has_outputs) {
       for (;; feed.advance()) {
         scan_chunk(p, smem, feed, state, warp);
         const bool is_last = chunk().ends_run;
         feed.release(/*wrote=*/true);
         if (is_last) break;
       }
-      decay = 1;
+      decay = 1;  // a true state needs none, and the loop is spared a register
     }
     leave_state(p, smem.item, chunk(), smem.first_row(warp), state, decay);
   }

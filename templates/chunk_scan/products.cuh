@@ -66,8 +66,8 @@ struct Skips {
 // A warp's 16 rows of Yᵀ.
 class Outputs {
  public:
-  // Starts S·Cᵀ. S is rounded in turns, each of which takes columns from
-  // all over: otherwise ptxas moves the rest about.
+  // Starts S·Cᵀ. S is rounded in turns, each of which takes columns from all over: otherwise ptxas
+  // moves the rest about.
   __device__ Outputs(const State& state, const Stage& stage) {
     constexpr int kTurnTiles = kRoundedColumns / 16, kTurns = kStateSize / kRoundedColumns;
     float factors[] = {1, 1};

@@ -15,6 +15,8 @@ struct Range {
   int outputs_from;  // the tokens before this one are skimmed: scanned only for their state
   bool is_last;
 
+  __device__ bool has_outputs() const { return outputs_from < end || begin == end; }
+
   __device__ static Range at(const Params& p, int index) {
     const int begin = index ? p.first_range_tokens + (index - 1) * p.range_tokens : 0;
     const int tokens = min(index ? p.range_tokens : p.first_range_tokens, p.tokens - begin);
@@ -34,11 +36,11 @@ struct alignas(16) Chunk {
   uint8_t tokens;
   Kind kind = Kind::kEnd;
   Source source;
-  bool ends_run;  // with its sequence, its range or the skimming
+  bool ends_run;
   int scanned_tokens;
   int slot;
   int sequence_end;
-  int run_end;
+  int run_end;  // that of the sequence, of the range or of the skimming
   int has_outputs;
 
   __device__ bool ends_sequence() const { return first_token + tokens == sequence_end; }

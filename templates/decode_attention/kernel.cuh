@@ -5,6 +5,7 @@
 #include <cubinet/dependent_launch.cuh>
 
 #include "append.cuh"
+#include "finish.cuh"
 #include "head_start.cuh"
 #include "merge.cuh"
 
@@ -56,6 +57,7 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
     if (nth_stint > 0) fetch_queries(rows.queries, rows.unit);
     if (p.new_k) queries.fetch_new_tokens(p, rows, warp);
     commit_copies();
+    // Alone with its unit, a warp has nothing to merge and waits for no other.
     const bool is_alone =
         !WarpGrid<C>::is_sliced(p) && !p.out_is_fp8 && agreed(stint.is_only_part());
     if (!is_alone && lane() == 0) split = stint.split(p, share);
@@ -104,6 +106,8 @@ __device__ void attend(const Params& p) {
 
   HeadStart<C> head_start(p);
   wait_for_previous_kernel();
+  // Three trips to memory at once. The claim, the slowest, is not needed until the line is
+  // measured.
   fetch_mirrors<C>(p);
   head_start.look_up(p);
   int claimed = threadIdx.x == 0 ? claim_share(p) : 0;

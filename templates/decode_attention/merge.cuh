@@ -1,103 +1,10 @@
-// Merging, in fp32 and in a fixed order: first a block's warps, then the parts of a split job.
+// The merging of a split job's parts, in fp32 and in a fixed order.
 #pragma once
 
 #include "exchange.cuh"
-#include "pipeline.cuh"
+#include "stint.cuh"
 
 namespace cubinet::attention {
-
-// Eight rows of one warp's results, in the pipeline stage that it has just used.
-template <class C>
-struct StagedRows {
-  float values[8][C::kHeadDim + 4];  // the padding spreads a warp's stores over all banks
-  float top[8];
-  float sum[8];
-
-  __device__ void store(const RunningSoftmax<C>& softmax, int row_tile, uint32_t broken_rows) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int row = lane() % 4 * 2 + i;
-#pragma unroll
-      for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile) {
-        const auto& tile = softmax.output.values[dim_tile][row_tile];
-        values[row][Accumulators<C>::dim(dim_tile, i)] = tile[i];
-        values[row][Accumulators<C>::dim(dim_tile, i + 2)] = tile[i + 2];
-      }
-      const float total =
-          across_tokens(softmax.sum[row_tile][i], [](float a, float b) { return a + b; });
-      if (lane() < 4) {
-        top[row] = softmax.top[row_tile][i];
-        sum[row] = broken_rows >> (row_tile * 8 + row) & 1 ? not_a_number() : total;
-      }
-    }
-  }
-
-  __device__ Partial load(int row, int first_dim) const {
-    const auto* quads = reinterpret_cast<const float4*>(&values[row][first_dim]);
-    const float4 a = quads[0], b = quads[1];
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}, top[row], sum[row]};
-  }
-};
-
-// Adds up the warps that took slices of the same unit.
-template <class C>
-__device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
-                                const Column<C>& column) {
-  auto staged = [&](int w) { return reinterpret_cast<const StagedRows<C>*>(pipeline.data_of(w)); };
-  const int row = column.row % 8;
-  const int units = WarpGrid<C>::units(p);
-  if (!WarpGrid<C>::is_sliced(p)) return staged(column.unit)->load(row, column.first_dim);
-  Partial merged;
-#pragma unroll
-  for (int w = 0; w < C::kWarps; ++w) {
-    merged.top = fmaxf(merged.top, staged(w & -units | column.unit)->top[row]);
-  }
-#pragma unroll 2
-  for (int w = column.unit; w < C::kWarps; w += units) {
-    merged.add(staged(w)->load(row, column.first_dim));
-  }
-  return merged;
-}
-
-// The whole block hands over one part: to the output if it is the job's only one, else to its slot.
-template <class C>
-__device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
-                            const RunningSoftmax<C>& softmax, const Rows<C>& unit_rows,
-                            const Split& split, int nth_part) {
-  using Grid = WarpGrid<C>;
-  const int warp = uniform_warp();  // anew, or what follows from it is kept in registers throughout
-  static_assert(sizeof(StagedRows<C>) <= C::kStageBytes);
-  auto& staged = *reinterpret_cast<StagedRows<C>*>(pipeline.data());
-  const uint32_t broken_rows = __ballot_sync(kAllLanes, unit_rows.broken);
-  const int rows = min(unit_rows.queries.rows(p), C::kRows);
-  __syncwarp();
-  const bool is_split = split.parts > 1;
-  const int slot = split.first_slot + split.first_part + nth_part;
-#pragma unroll 1
-  for (int first_row = 0; first_row < rows; first_row += 8) {
-#pragma unroll
-    for (int row_tile = 0; row_tile < C::kRowTiles;
-         ++row_tile) {  // registers need constant indices
-      if (C::kRowTiles == 1 || row_tile * 8 == first_row)
-        staged.store(softmax, row_tile, broken_rows);
-    }
-    Grid::sync_slices(p);
-#pragma unroll 1
-    for (int index = first_row * C::kColumns + Grid::slice(p, warp) * kLanes + lane();
-         index < min(first_row + 8, rows) * C::kColumns; index += Grid::slices(p) * kLanes) {
-      const auto column = Column<C>::of_unit(Grid::unit(p, warp), index);
-      const Partial partial = merge_slices(p, pipeline, column);
-      if (is_split) {
-        Mailbox(p, slot, column.index(p)).write(Packet::of(partial));
-      } else if (const auto to = Destination<C>::of(p, unit_rows.queries, unit_rows.unit,
-                                                    column.row, column.first_dim);
-                 to.out) {
-        to.write(p, partial);
-      }
-    }
-    Grid::sync_slices(p);
-  }
-}
 
 // Waits for parts `own`, `own + stride` and so on of one column, and adds them up.
 template <int InFlight>

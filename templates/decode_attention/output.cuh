@@ -72,7 +72,7 @@ struct Destination {
     if (!row.exists) return {};
     Destination to = at(p, queries, row.query, row.head, first_dim);
     to.factor = p.v_scale * reciprocal_approx(p.out_scale);
-    if (p.v_scales || p.out_scales || p.sinks) {
+    if (p.v_scales || p.out_scales || p.sinks) {  // one branch for the usual call, not three
       to.factor = v_scale(p, unit.kv_head) * reciprocal_approx(out_scale(p, unit.kv_head));
       if (p.sinks) to.sink = sinks(p)[row.head] * kLog2E;
     }
@@ -116,57 +116,6 @@ struct Destination {
     }
   }
 };
-
-// A warp that has all of a unit's tokens has nothing to merge, and writes its 16-bit results
-// straight from the accumulators. In a large batch that is how most sequences end.
-template <class C>
-__device__ void write_unit(const Params& p, const RunningSoftmax<C>& softmax, const Rows<C>& rows) {
-  const uint32_t broken_rows = __ballot_sync(kAllLanes, rows.broken);
-  const int own = lane();
-  const bool is_odd = own & 4;
-#pragma unroll
-  for (int r = 0; r < C::kRowTiles; ++r) {
-    // Each lane closes one of its two rows, and gets the other from the lane four further on.
-    const int row = r * 8 + own % 4 * 2 + is_odd;
-    auto own_of = [&](const float (&two)[2]) { return is_odd ? two[1] : two[0]; };
-    float sum = own_of(softmax.sum[r]) +
-                __shfl_xor_sync(kAllLanes, is_odd ? softmax.sum[r][0] : softmax.sum[r][1], 4);
-    sum += __shfl_xor_sync(kAllLanes, sum, 8);
-    sum += __shfl_xor_sync(kAllLanes, sum, 16);
-    if (broken_rows >> row & 1) sum = not_a_number();
-    const auto to = Destination<C>::of(p, rows.queries, rows.unit, row, own / 8 * kColumnDims);
-    const float weight = to.close_softmax(own_of(softmax.top[r]), sum);
-    const float weights[] = {__shfl_sync(kAllLanes, weight, own % 4),
-                             __shfl_sync(kAllLanes, weight, own % 4 + 4)};
-
-    // Transposed, a lane has row lane / 4.
-    const int closer = own / 8 + own / 4 % 2 * 4;
-    const bool is_empty = __shfl_sync(kAllLanes, sum, closer) == 0;
-    char* out = shuffle_pointer(to.out, closer);
-    uint2 pairs[C::kDimTiles];
-#pragma unroll
-    for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile) {
-      auto transposed = [&](const float* two) {
-        return transpose_matrix(pack<typename C::Query>(two[0] * weights[0], two[1] * weights[1]));
-      };
-      const float* tile = softmax.output.values[dim_tile][r];
-      pairs[dim_tile] = {transposed(tile), transposed(tile + 2)};
-    }
-    if (!out) continue;
-    out += own % 4 * (C::kQuantized ? 8 : 4);
-#pragma unroll
-    for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile, out += 32) {
-      const auto [a, b] = is_empty ? uint2{} : pairs[dim_tile];
-      if constexpr (C::kQuantized) {  // see Accumulators::dim
-        __stwb(reinterpret_cast<uint2*>(out),
-               {__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632)});
-      } else {
-        __stwb(reinterpret_cast<uint32_t*>(out), a);
-        __stwb(reinterpret_cast<uint32_t*>(out + 16), b);
-      }
-    }
-  }
-}
 
 // Packed queries past the last offset of cu_q_lens belong to no request, and give zeros.
 template <class C>

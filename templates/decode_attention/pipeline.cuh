@@ -72,7 +72,7 @@ class Pipeline {
   // The share's nth. It lasts until the `advance` to its first step.
   __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
 
-  // Moves on to the stage in flight, and refills the one just used.
+  // Moves on to the stage in flight, and refills the one just used. Returns what ends with it.
   __device__ Ends advance() {
     const Ends ends = other_ends;
     stage ^= 1;
@@ -115,7 +115,8 @@ class Pipeline {
     pages = Pages<C>::look_up(p, of.request.queries, ahead.tile);
   }
 
-  // Returns what ends with the step that it leaves. The last one leaves to no purpose, and no harm.
+  // Returns what ends with the step that it leaves. After the share's last it stands at a step
+  // that is looked up, but never copied.
   __device__ Ends move(Lookahead& ahead) {
     if (++ahead.step < ahead.part_end) return Ends::kStep;
     Stint<C> next = stint(ahead.nth_stint);
@@ -137,7 +138,8 @@ class Pipeline {
                     __ballot_sync(kAllLanes, is_seen & pages.exist(p)),
                     __ballot_sync(kAllLanes, is_seen & pages.out_of_range(p))};
     TokenRows rows = pages.rows(p, token, ahead.kv_head);
-    // Or the old pages would outlive the look-up, which would then be waited for, to be moved.
+    // The old pages must be done with here. Otherwise the new ones would be loaded into other
+    // registers, and waited for only to be moved.
     rows = {opaque(rows.k), opaque(rows.v)};
     if (lane() < C::kTokens) other().pages[lane()] = pages;
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 # Costs, in units of one chunk's time. Too low, and short sequences are cut to no gain; too high,
@@ -96,23 +97,20 @@ def _whole(line: Line) -> Iterator[Ranges]:
 def _skimmed(line: Line) -> Iterator[Ranges]:
     """Each range is shorter than the last by what it skims, so a fourth would gain little."""
     total = min(line.sm_count // line.teams, 3)
-    # Before a pool's slot is overwritten its readers are waited for: at once, in a longer line.
+    # A pool's slot is overwritten only once the earlier ranges are done. For a lone sequence that
+    # is a short wait; with more, a range would stall at its first sequence's end.
     if total < 2 or (line.in_place and line.sequences > 1):
         return
     shrink = 1 - _SKIM_COSTS[line.chunk_tokens]
     ideal = line.chunks / sum(shrink**nth for nth in range(total))
-    for first in range(int(ideal), min(int(ideal) + 2, line.chunks)):
+    for first in range(max(int(ideal), 1), min(int(ideal) + 2, line.chunks)):
         rest = line.chunks - first
         each = rest if total == 2 else max(round(first * shrink), ceil_div(rest, 2))
-        if first > 0:
-            runs = [
-                (0, first),
-                *((at, min(each, line.chunks - at)) for at in range(first, line.chunks, each)),
-            ]
-            longest = max(line.skim_cost(at) + line.scan_cost(chunks) for at, chunks in runs)
-            cost = line.phase_cost(len(runs), longest) + _SKIMMED_COST
-            tokens = first * line.chunk_tokens, each * line.chunk_tokens
-            yield Ranges(cost, len(runs), *tokens, Borders.SKIMMED)
+        spans = list(pairwise([0, *range(first, line.chunks, each), line.chunks]))
+        longest = max(line.skim_cost(begin) + line.scan_cost(end - begin) for begin, end in spans)
+        cost = line.phase_cost(len(spans), longest) + _SKIMMED_COST
+        tokens = first * line.chunk_tokens, each * line.chunk_tokens
+        yield Ranges(cost, len(spans), *tokens, Borders.SKIMMED)
 
 
 def _relayed(line: Line) -> Iterator[Ranges]:

@@ -53,17 +53,8 @@ def plan_scan(
         return facts["scratch_header_bytes"] + (borders + copies) * state_bytes + notes
 
     most_borders = bisect(range(1, 8 * sm_count), SCRATCH_SIZES[-1], key=scratch_for)
-    line = Line(
-        tokens,
-        problem.sequences,
-        packed,
-        bool(pool),
-        teams,
-        facts["chunk_tokens"],
-        sm_count,
-        most_borders,
-    )
-    ranges = choose_ranges(line)
+    line = tokens, problem.sequences, packed, pool is not None, teams
+    ranges = choose_ranges(Line(*line, facts["chunk_tokens"], sm_count, most_borders))
     blocks, relay_items, early_items, scratch_bytes = ranges.total * teams, 0, 0, 0
     if ranges.borders is Borders.RELAYED:
         blocks = relay_items = sm_count

@@ -36,6 +36,19 @@ struct SharedMemory : Workspace {
 
   __device__ bool is_end(uint32_t step) { return plans.chunk(step).kind == Kind::kEnd; }
 
+  // For the state warps, which have nothing else to do before the first item.
+  __device__ void clear_mixes() {
+    constexpr int kPieces = sizeof(Stage::mixes) / sizeof(uint4);
+#pragma unroll
+    for (Stage& stage : stages) {
+#pragma unroll 1
+      for (int i = threadIdx.x; i < kPieces; i += kStateThreads) {
+        reinterpret_cast<uint4*>(stage.mixes)[i] = {};
+      }
+    }
+    fence_async_shared();
+  }
+
   // Each item starts with new ones, at step 0.
   __device__ void renew_barriers(bool were_used) {
     for (int i = 0; were_used && i < kBarriers; ++i) barrier(i).invalidate();
@@ -110,6 +123,7 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
   const int warp = uniform_warp();
   if (warp < kStateWarps) {
     detail::set_registers<kStateRegisters, kLaunchRegisters>();
+    smem.clear_mixes();
     for_each_item(p, smem.item, kElsewhere, 0, [&](int kind) {
       if (kind == Item::kRelay) return relay(p, smem.item.index);
       Feed feed{smem};
@@ -119,11 +133,10 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
     detail::set_registers<kMixerRegisters, kLaunchRegisters>();
     const bool renews = threadIdx.x == kStateThreads + kLanes;
     if (renews) smem.renew_barriers(false);
-    clear_mixes(smem.stages, threadIdx.x - kStateThreads, kGroupWarps * kLanes);
     for_each_item(
         p, smem.item, kStateWarps, kElsewhere,
         [&](int kind) {
-          if (kind == Item::kScan) mix_item(smem);
+          if (kind == Item::kScan && smem.item.range.has_outputs()) mix_item(smem);
         },
         [&] {
           if (renews) smem.renew_barriers(true);

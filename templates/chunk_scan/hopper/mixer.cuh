@@ -3,7 +3,7 @@
 //
 //   δ[k] exp(a[l] - a[k]) = exp(a[l] - a[e]) × δ[k] exp(a[e] - a[k])
 //
-// The planner has the second part. After the diagonal, M is zero.
+// The planner has the second part. After the diagonal M is zero, and is left as it was cleared.
 #pragma once
 
 #include "../mix.cuh"
@@ -35,15 +35,6 @@ struct RowFactors {
     return factors;
   }
 };
-
-// Once a launch, for all the mixers: nothing writes M after the diagonal.
-__device__ __forceinline__ void clear_mixes(Stage (&stages)[kStages], int thread, int threads) {
-#pragma unroll
-  for (Stage& stage : stages) {
-    auto* pieces = reinterpret_cast<uint4*>(stage.mixes);
-    for (int i = thread; i < sizeof(stage.mixes) / sizeof(uint4); i += threads) pieces[i] = {};
-  }
-}
 
 __device__ __forceinline__ void mix_chunk(Stage& stage, Decays* decays, int first_row) {
   auto for_each_head = [](auto visit) {
