@@ -137,6 +137,8 @@ def cold_start(folder: str) -> float:
 def report(folder: str, output: Path | None) -> None:
     import cubinet
 
+    if not torch.cuda.is_available():
+        raise click.ClickException("no GPU can be used")
     catalog = cubinet.Catalog.open(folder)
     results = output and load_to_extend(output, torch.cuda.get_device_name())
     costs = microseconds(launches(catalog) | attention_calls(catalog))

@@ -26,9 +26,12 @@ constexpr int kColumnDims = 8;  // a thread finishes this many outputs: one 16-b
 __host__ __device__ constexpr int larger(int a, int b) { return a > b ? a : b; }
 __host__ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 
-// For a condition on which all lanes agree anyway. Without the vote ptxas cannot know that, and
-// guards every later shuffle and barrier against divergence.
-__device__ __forceinline__ bool agreed(bool condition) { return __all_sync(kAllLanes, condition); }
+// For a value on which all lanes agree anyway. Otherwise ptxas cannot know that, and guards every
+// later shuffle and barrier against divergence, which costs instructions and registers.
+__device__ __forceinline__ bool agreed(bool value) { return __all_sync(kAllLanes, value); }
+__device__ __forceinline__ int agreed(int value) { return __reduce_max_sync(kAllLanes, value); }
+
+__device__ __forceinline__ int own_warp() { return agreed(int(threadIdx.x / kLanes)); }
 
 // An index that is known not to be negative halves the instructions of a 64-bit product.
 __device__ __forceinline__ int64_t along(int64_t stride, uint32_t index) { return stride * index; }

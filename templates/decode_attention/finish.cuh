@@ -116,16 +116,16 @@ __device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
 template <class C>
 __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
                             const RunningSoftmax<C>& softmax, const Rows<C>& unit_rows,
-                            const Split& split, int nth_part) {
+                            Split& split) {
   using Grid = WarpGrid<C>;
-  const int warp = uniform_warp();  // anew, or what follows from it is kept in registers throughout
+  const int warp = own_warp();  // anew, or what follows from it is kept in registers throughout
   static_assert(sizeof(StagedRows<C>) <= C::kStageBytes);
   auto& staged = *reinterpret_cast<StagedRows<C>*>(pipeline.data());
   const uint32_t broken_rows = __ballot_sync(kAllLanes, unit_rows.broken);
   const int rows = min(unit_rows.queries.rows(p), C::kRows);
   __syncwarp();
   const bool is_split = split.parts > 1;
-  const int slot = split.first_slot + split.first_part + nth_part;
+  const int slot = split.first_slot + split.part;
 #pragma unroll 1
   for (int first_row = 0; first_row < rows; first_row += 8) {
 #pragma unroll
@@ -148,6 +148,8 @@ __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
     }
     Grid::sync_slices(p);
   }
+  if (lane() == 0) ++split.part;
+  __syncwarp();
 }
 
 }  // namespace cubinet::attention

@@ -19,7 +19,7 @@ class HeadStart {
     kv_head = row - token_of_batch * p.kv_heads;
     nth_token = token_of_batch / max(p.requests, 1);
     request = token_of_batch - nth_token * p.requests;
-    if (threadIdx.x < C::kThreads - kThreads || p.requests == 0) nth_token = p.capacity;
+    if (threadIdx.x + kThreads < C::kThreads || p.requests == 0) nth_token = p.capacity;
     detail::compute_now(__reduce_xor_sync(kAllLanes, kv_head ^ nth_token ^ request));
   }
 

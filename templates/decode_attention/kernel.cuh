@@ -18,7 +18,7 @@ struct SharedMemory {
   Split pending[2 * kMaxBlocks];  // a share splits only its first and last jobs with others
   StepLine<C> line;
   int pending_count;
-  int claims[2];
+  int claimed_share;
 };
 
 // The algorithm itself, on the tile in the pipeline's current stage.
@@ -40,7 +40,7 @@ __device__ __forceinline__ void attend_tile(const Params& p, const Pipeline<C>& 
 // are left in `pending`.
 template <class C>
 __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
-  const int warp = uniform_warp();
+  const int warp = own_warp();
   QueryBuffer<C>& queries = smem.queries[WarpGrid<C>::unit(p, warp)];
   const Share& share = smem.warps[warp].share;
   Split& split = smem.warps[warp].split;
@@ -51,7 +51,9 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
   }
 
   int next_share = 0;
-  for (int nth_stint = 0;; ++nth_stint) {
+  Ends ends;
+  do {  // each stint
+    const int nth_stint = pipeline.nth_stint_ahead();
     const Stint<C>& stint = pipeline.stint(nth_stint);
     auto rows = Rows<C>::of(p, stint);
     if (nth_stint > 0) fetch_queries(rows.queries, rows.unit);
@@ -63,8 +65,7 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
     if (!is_alone && lane() == 0) split = stint.split(p, share);
 
     bool first_step = true;
-    Ends ends;
-    for (int nth_part = 0;; ++nth_part) {
+    do {  // each of its parts
       RunningSoftmax<C> softmax;
       do {  // each step
         rows.keep_from_hoisting();
@@ -81,12 +82,11 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
       if (is_alone) {
         write_unit(p, softmax, rows);
       } else {
-        finish_part(p, pipeline, softmax, rows, split, nth_part);
+        finish_part(p, pipeline, softmax, rows, split);
       }
-      if (ends != Ends::kPart) break;
-    }
+    } while (ends == Ends::kPart);
 
-    if (!is_alone && agreed(split.first_part < split.merging_parts)) {
+    if (!is_alone && agreed(split.first_part < split.merging_parts())) {
       if (agreed(!split.is_shared_with_others())) {
         merge_parts<C>(p, Split(split));
       } else if (threadIdx.x == 0) {
@@ -94,8 +94,8 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
       }
     }
     __syncwarp();
-    if (ends == Ends::kShare) return next_share;
-  }
+  } while (ends == Ends::kStint);
+  return next_share;
 }
 
 template <class C>
@@ -117,11 +117,9 @@ __device__ void attend(const Params& p) {
   if constexpr (!C::kBeams) head_start.prefetch(p);  // beams would need a third trip
   smem.line.measure(p);
 
-  // The claims take turns in two places, so that none overwrites one that is still to be read.
-  for (int turn = 0;; turn ^= 1) {
-    claimed = broadcast(smem.claims[turn], claimed);
-    if (agreed(claimed >= gridDim.x)) break;
+  while (agreed((claimed = broadcast(smem.claimed_share, claimed)) < gridDim.x)) {
     claimed = attend_share(p, smem, claimed);
+    __syncthreads();  // a slow warp may still have to read the last claim
   }
   allow_next_kernel();
   if (C::kDrafts && p.cu_q_lens) clear_unused_queries<C>(p);

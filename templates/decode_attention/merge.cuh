@@ -61,14 +61,14 @@ template <class C>
 __device__ void merge_parts(const Params& p, const Split& split) {
   const auto queries = Queries<C>::of(p, split.request);
   const int columns = Column<C>::before_row(p, min(queries.rows(p), C::kRows));
-  const int part_columns = ceil_div(uint32_t(columns), uint32_t(split.merging_parts));
+  const int part_columns = ceil_div(uint32_t(columns), uint32_t(split.merging_parts()));
   const int end = min(split.end_part * part_columns, columns);
-  const int sharers_log2 = __shfl_sync(kAllLanes, min(32 - __clz((split.parts - 1) / 2), 5), 0);
+  const int sharers_log2 = agreed(min(32 - __clz((split.parts - 1) / 2), 5));
   const int warp_columns = kLanes >> sharers_log2;
   const int sharer = lane() >> (5 - sharers_log2);
 #pragma unroll 1
-  for (int first = split.first_part * part_columns + uniform_warp() * warp_columns;
-       agreed(first < end); first += C::kWarps * warp_columns) {
+  for (int first = split.first_part * part_columns + own_warp() * warp_columns; agreed(first < end);
+       first += C::kWarps * warp_columns) {
     const int index = first + (lane() & (warp_columns - 1));
     Destination<C> to;
     if (index < end) {

@@ -71,7 +71,7 @@ struct Destination {
     const auto row = unit.row(p, queries, index);
     if (!row.exists) return {};
     Destination to = at(p, queries, row.query, row.head, first_dim);
-    to.factor = p.v_scale * reciprocal_approx(p.out_scale);
+    to.factor = p.v_scale * reciprocal_approx(opaque_float(p.out_scale));
     if (p.v_scales || p.out_scales || p.sinks) {  // one branch for the usual call, not three
       to.factor = v_scale(p, unit.kv_head) * reciprocal_approx(out_scale(p, unit.kv_head));
       if (p.sinks) to.sink = sinks(p)[row.head] * kLog2E;

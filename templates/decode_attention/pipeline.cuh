@@ -59,7 +59,7 @@ class Pipeline {
   // unit) while the tile's pages are on their way.
   template <class Work>
   __device__ bool start(const Share& share, Work meanwhile) {
-    Stint<C> first;
+    Stint<C> first{};  // left undefined, ptxas would keep it in registers from share to share
     if (agreed(!first.find_first(p, share, warp))) return false;
     Lookahead ahead{0, first.first_step, first.end_of_part(first.first_step)};
     look_up(ahead, first);
@@ -69,7 +69,12 @@ class Pipeline {
     return true;
   }
 
-  // The share's nth. It lasts until the `advance` to its first step.
+  // The number, in the share, of the stint that the next `advance` enters.
+  __device__ int nth_stint_ahead() const {
+    return memory.ahead.nth_stint - (other_ends == Ends::kStint);
+  }
+
+  // It lasts until that `advance`.
   __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
 
   // Moves on to the stage in flight, and refills the one just used. Returns what ends with it.
@@ -144,7 +149,7 @@ class Pipeline {
     if (lane() < C::kTokens) other().pages[lane()] = pages;
 
     // The next look-up goes first: behind the copies, it would return only after them.
-    other_ends = Ends(__shfl_sync(kAllLanes, int(move(ahead)), 0));  // shuffled as in `agreed`
+    other_ends = Ends(agreed(int(move(ahead))));
     __syncwarp();
     look_up(ahead, stint(ahead.nth_stint));
     if (lane() == 0) memory.ahead = ahead, other().step = step;

@@ -84,6 +84,7 @@ __device__ __forceinline__ void load_values(uint32_t (&v_regs)[4], uint32_t v_sm
 
 template <class C>
 __device__ __forceinline__ Scores<C> multiply_keys(uint32_t k_smem, const QueryBuffer<C>& queries) {
+  const uint32_t q_smem = queries.smem();
   Scores<C> scores{};
 #pragma unroll
   for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile) {
@@ -93,7 +94,7 @@ __device__ __forceinline__ Scores<C> multiply_keys(uint32_t k_smem, const QueryB
 #pragma unroll
     for (int row_tile = 0; row_tile < C::kRowTiles; ++row_tile) {
       uint32_t q_regs[2];
-      queries.load(q_regs, row_tile, dim_tile);
+      QueryBuffer<C>::load(q_regs, q_smem, row_tile, dim_tile);
 #pragma unroll
       for (int t = 0; t < C::kTokenTiles; ++t) {
         mma<typename C::Operand>(scores.values[t][row_tile], k_regs[t], q_regs);

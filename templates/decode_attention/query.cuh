@@ -22,7 +22,8 @@ class QueryBuffer {
                            queries.offset(row.query, p.q_request_stride, p.q_query_stride);
       copy_rows<Layout, 8, C::kQueryRowBytes>(shared_address(tile) + Layout::offset(first_row, 0),
                                               source, __ballot_sync(kAllLanes, row.exists));
-      if (lane() < 8) scales[first_row + lane()] = p.scale * kLog2E * k_scale(p, unit.kv_head);
+      if (lane() < 8)
+        scales[first_row + lane()] = opaque_float(p.scale) * kLog2E * k_scale(p, unit.kv_head);
     });
   }
 
@@ -41,10 +42,13 @@ class QueryBuffer {
     WarpGrid<C>::sync_slices(p);
   }
 
+  // Opaque, or the address of each piece of the tile would be kept in a register.
+  __device__ uint32_t smem() const { return opaque(shared_address(tile)); }
+
   // 8 rows by 16 dimensions, as the narrow operand of a product.
-  __device__ void load(uint32_t (&q_regs)[2], int row_tile, int dim_tile) const {
+  __device__ static void load(uint32_t (&q_regs)[2], uint32_t q_smem, int row_tile, int dim_tile) {
     const uint32_t offset = Layout::offset(lane() % 8, dim_tile * 32 + lane() / 8 % 2 * 16);
-    load_matrices(q_regs, shared_address(tile) + offset + Layout::offset(row_tile * 8, 0));
+    load_matrices(q_regs, q_smem + offset + Layout::offset(row_tile * 8, 0));
   }
 
   // What turns a product into a logit, for the two rows that a lane has in a tile of rows.
@@ -81,7 +85,7 @@ class QueryBuffer {
                                  : -1;
     const int end_row = min(rows.queries.rows(p) - rows.unit.first_row, first_row + 8);
 #pragma unroll 1
-    for (int row = first_row, end; row < end_row; row = end) {
+    for (int row = first_row, end; agreed(row < end_row); row = end) {
       const int query = __shfl_sync(kAllLanes, rows.query, row);
       const int position = __shfl_sync(kAllLanes, own_position, row);
       end = min((query + 1) * p.group - rows.unit.first_row, end_row);

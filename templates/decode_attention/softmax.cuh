@@ -26,7 +26,7 @@ __device__ __forceinline__ void to_logits(const Params& p, Scores<C>& scores,
     s *= i ? scale.y : scale.x;
   });
   if (p.softcap == 0) return;
-  const float cap = p.softcap * kLog2E;
+  const float cap = opaque_float(p.softcap) * kLog2E;
   const float inverse = reciprocal_approx(cap);
   scores.for_each([&](float& s, int, int, int) { s = cap * precise_tanh(s * inverse); });
 }

@@ -13,11 +13,13 @@ struct alignas(16) Split {
   uint8_t parts;
   uint8_t first_part;
   uint8_t end_part;
-  // The last part's block does none of the merging: its share ends in another job, with its own.
-  uint8_t merging_parts = parts - 1;
+  uint8_t part = first_part;  // the one in hand
   static_assert(kMaxBlocks < 256, "a part's number must fit a byte");
 
   __device__ bool is_shared_with_others() const { return end_part - first_part < parts; }
+
+  // The last part's block does none of the merging: its share ends in another job, with its own.
+  __device__ int merging_parts() const { return parts - 1; }
 };
 
 // A job's place on the line.

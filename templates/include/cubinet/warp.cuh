@@ -15,6 +15,11 @@ __device__ __forceinline__ int opaque(int value) {
   return value;
 }
 
+__device__ __forceinline__ float opaque_float(float value) {
+  asm volatile("" : "+f"(value));
+  return value;
+}
+
 template <class T>
 __device__ __forceinline__ T* opaque(T* pointer) {
   asm volatile("" : "+l"(pointer));
