@@ -1,4 +1,4 @@
-// How a state crosses the borders between ranges, through scratch memory.
+// How a relay takes states across the borders between ranges, through scratch memory.
 //
 // First each range skims the sequence that its end cuts, from zero and without outputs. Then the
 // relay turns those states into the true ones, border by border: the recurrence is linear, so this

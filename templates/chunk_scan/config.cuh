@@ -1,7 +1,7 @@
 // The compile-time shape of the kernel, and which rows of the state each warp holds.
 //
 // The template gives `Params`, `Value`, the sizes, and a multiply.cuh.
-// docs/scan-design.md explains the words: line, range, team, item, chunk and border.
+// docs/scan-design.md explains the words: line, range, team, item, chunk, border, run and skim.
 #pragma once
 
 #include <cubinet/mamba.cuh>

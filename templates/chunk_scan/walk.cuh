@@ -15,6 +15,7 @@ struct Range {
   int outputs_from;  // the tokens before this one are skimmed: scanned only for their state
   bool is_last;
 
+  // A line without tokens still has a chunk, and so a mix, for each of its empty sequences.
   __device__ bool has_outputs() const { return outputs_from < end || begin == end; }
 
   __device__ static Range at(const Params& p, int index) {

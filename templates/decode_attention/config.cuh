@@ -31,6 +31,7 @@ __host__ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; 
 __device__ __forceinline__ bool agreed(bool value) { return __all_sync(kAllLanes, value); }
 __device__ __forceinline__ int agreed(int value) { return __reduce_max_sync(kAllLanes, value); }
 
+// Before sm_90, ptxas does not trust the shuffle of `uniform_warp`.
 __device__ __forceinline__ int own_warp() { return agreed(int(threadIdx.x / kLanes)); }
 
 // An index that is known not to be negative halves the instructions of a 64-bit product.
@@ -43,6 +44,18 @@ __host__ __device__ constexpr int power_of_two_up_to(int power, int limit) {
 template <int Rows, int RowBytes>
 using SharedTile =
     SwizzledTile<Rows, RowBytes, power_of_two_up_to(128, larger(2 * RowBytes - 1, 32))>;
+
+// The same as `tile_smem + Tile::offset(lane_row + row, lane_byte + byte)`, for a tile at a
+// multiple of 128, a `row` that is one of 8, and bytes without a bit in common. Given constants,
+// that is one instruction on a value that all the lane's accesses share; the sum would have ptxas
+// keep each one's offset.
+template <class Tile>
+__device__ __forceinline__ uint32_t tile_address(uint32_t tile_smem, int lane_row, int lane_byte,
+                                                 int row, int byte) {
+  const int column = byte % Tile::kSwizzleBytes;
+  return ((tile_smem + Tile::offset(lane_row, lane_byte)) ^ column) +
+         Tile::offset(row, byte - column);
+}
 
 template <class Variant, int Rows>
 struct Config : Variant {

@@ -46,7 +46,7 @@ class HeadStart {
 
  private:
   // Each asks for 256 bytes. More would hold up the first tiles; fewer would leave memory idle.
-  // They are the block's last, because its first measure the line meanwhile.
+  // These are the block's last threads; the first ones measure the line meanwhile.
   static constexpr int kThreads = smaller(C::kThreads, 128);
   static constexpr int kRowLines = ceil_div(C::kCacheRowBytes, 128);
 

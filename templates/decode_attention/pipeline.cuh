@@ -74,7 +74,7 @@ class Pipeline {
     return memory.ahead.nth_stint - (other_ends == Ends::kStint);
   }
 
-  // It lasts until that `advance`.
+  // Copy what is needed first: that `advance` may overwrite it with the next but one.
   __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
 
   // Moves on to the stage in flight, and refills the one just used. Returns what ends with it.

@@ -51,15 +51,18 @@ struct Accumulators {
 template <class C>
 __device__ __forceinline__ void load_keys(uint32_t (&k_regs)[4], uint32_t k_smem, int token_tile,
                                           int dim_tile) {
-  const int token = token_tile * 16 + lane() % 16;
+  const int own = lane();
+  auto address = [&](int lane_byte, int byte) {
+    return tile_address<typename C::CacheTile>(k_smem, own % 16, lane_byte, token_tile * 16, byte);
+  };
   if constexpr (C::kQuantized) {
     uint32_t bytes[2];
-    load_matrices(bytes, k_smem + C::CacheTile::offset(token, dim_tile * 16));
+    load_matrices(bytes, address(0, dim_tile * 16));
     const uint2 early = widen_to_f16<typename C::Cache>(bytes[0]);
     const uint2 late = widen_to_f16<typename C::Cache>(bytes[1]);
     k_regs[0] = early.x, k_regs[1] = late.x, k_regs[2] = early.y, k_regs[3] = late.y;
   } else {
-    load_matrices(k_regs, k_smem + C::CacheTile::offset(token, dim_tile * 32 + lane() / 16 * 16));
+    load_matrices(k_regs, address(own / 16 * 16, dim_tile * 32));
   }
 }
 
@@ -67,18 +70,21 @@ __device__ __forceinline__ void load_keys(uint32_t (&k_regs)[4], uint32_t k_smem
 template <class C>
 __device__ __forceinline__ void load_values(uint32_t (&v_regs)[4], uint32_t v_smem, int token_tile,
                                             int dim_tile) {
+  const int own = lane();
+  auto address = [&](int lane_token, int lane_byte, int byte) {
+    return tile_address<typename C::CacheTile>(v_smem, lane_token, lane_byte, token_tile * 16,
+                                               byte);
+  };
   if constexpr (C::kQuantized) {
     // Transposing 16-bit elements gives a lane two dimensions of two tokens; regroup by dimension.
     uint32_t bytes[2];
-    load_matrices_transposed(
-        bytes, v_smem + C::CacheTile::offset(token_tile * 16 + lane() % 16, dim_tile * 16));
+    load_matrices_transposed(bytes, address(own % 16, 0, dim_tile * 16));
     const uint2 early = widen_to_f16<typename C::Cache>(__byte_perm(bytes[0], 0, 0x3120));
     const uint2 late = widen_to_f16<typename C::Cache>(__byte_perm(bytes[1], 0, 0x3120));
     v_regs[0] = early.x, v_regs[1] = early.y, v_regs[2] = late.x, v_regs[3] = late.y;
   } else {
-    const int token = token_tile * 16 + lane() / 16 * 8 + lane() % 8;
-    load_matrices_transposed(
-        v_regs, v_smem + C::CacheTile::offset(token, dim_tile * 32 + lane() / 8 % 2 * 16));
+    load_matrices_transposed(v_regs,
+                             address(own / 16 * 8 + own % 8, own / 8 % 2 * 16, dim_tile * 32));
   }
 }
 

@@ -47,8 +47,9 @@ class QueryBuffer {
 
   // 8 rows by 16 dimensions, as the narrow operand of a product.
   __device__ static void load(uint32_t (&q_regs)[2], uint32_t q_smem, int row_tile, int dim_tile) {
-    const uint32_t offset = Layout::offset(lane() % 8, dim_tile * 32 + lane() / 8 % 2 * 16);
-    load_matrices(q_regs, q_smem + offset + Layout::offset(row_tile * 8, 0));
+    const int own = lane();
+    load_matrices(q_regs, tile_address<Layout>(q_smem, own % 8, own / 8 % 2 * 16, row_tile * 8,
+                                               dim_tile * 32));
   }
 
   // What turns a product into a logit, for the two rows that a lane has in a tile of rows.

@@ -109,7 +109,8 @@ struct WarpGrid {
   }
 };
 
-// Up to C::kTokens tokens from `first` on, for all the queries or for one beam. As in Span.
+// Up to C::kTokens tokens from `first` on, for all the queries or for one beam. The three bounds
+// are as in Span.
 struct Tile {
   static constexpr int kShared = -1;
   int first = 0;

@@ -45,7 +45,12 @@ def test_every_range_has_tokens_and_every_token_a_range(line):
         assert cut.total - 1 <= line.most_borders
 
 
-@pytest.fixture(params=["_SKIMMED_COST", "_RELAY_COST"], ids=["skimmed", "relayed"])
+def test_a_line_of_many_short_sequences_is_cut_about_evenly():
+    cut = choose_ranges(Line(2048, 16, True, False, 40, 64, 132, 9))
+    assert cut.total == 3 and cut.first_tokens - cut.tokens <= 2 * 64
+
+
+@pytest.fixture(params=["_REREADING_COST", "_RELAY_COST"], ids=["skimmed", "relayed"])
 def check(request, monkeypatch):
     """Checks a scan with one kind of border made the cheapest."""
     from .device import check

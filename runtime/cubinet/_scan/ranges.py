@@ -10,8 +10,8 @@ from typing import NamedTuple
 # Costs, in units of one chunk's time. Too low, and short sequences are cut to no gain; too high,
 # and SMs stand idle.
 _ITEM_COST = 2.0  # the start and end of a block's pipeline
-_SKIM_COSTS = {64: 0.5, 32: 0.4}  # of a chunk that is scanned only for its state, by its tokens
-_SKIMMED_COST = 0.6  # a claim of an item, and more blocks that read the same memory
+_SKIM_CHUNK_COSTS = {64: 0.5, 32: 0.4}  # for a chunk of so many tokens, scanned only for its state
+_REREADING_COST = 0.6  # of ranges that skim the same tokens, and with a pool claim their items
 _RELAY_COST = 5.0
 _RELAY_BORDER_COST = 0.1
 
@@ -48,7 +48,7 @@ class Line(NamedTuple):
 
     def skim_cost(self, chunks: float) -> float:
         """Only one sequence is skimmed."""
-        return _SKIM_COSTS[self.chunk_tokens] * min(chunks, self.sequence_chunks)
+        return _SKIM_CHUNK_COSTS[self.chunk_tokens] * min(chunks, self.sequence_chunks)
 
     def phase_cost(self, ranges: int, each: float) -> float:
         return ceil_div(ranges * self.teams, self.sm_count) * (each + _ITEM_COST)
@@ -101,14 +101,19 @@ def _skimmed(line: Line) -> Iterator[Ranges]:
     # is a short wait; with more, a range would stall at its first sequence's end.
     if total < 2 or (line.in_place and line.sequences > 1):
         return
-    shrink = 1 - _SKIM_COSTS[line.chunk_tokens]
-    ideal = line.chunks / sum(shrink**nth for nth in range(total))
-    for first in range(max(int(ideal), 1), min(int(ideal) + 2, line.chunks)):
+    shrink = 1 - _SKIM_CHUNK_COSTS[line.chunk_tokens]
+    ideals = (
+        line.chunks / sum(shrink**nth for nth in range(total)),  # if each skims all before it
+        (line.chunks + (total - 1) * line.skim_cost(line.chunks)) / total,  # or a whole sequence
+    )
+    for first in {int(ideal) + up for ideal in ideals for up in (0, 1)}:
+        if not 0 < first < line.chunks:
+            continue
         rest = line.chunks - first
-        each = rest if total == 2 else max(round(first * shrink), ceil_div(rest, 2))
+        each = max(round(first - line.skim_cost(first)), ceil_div(rest, total - 1))
         spans = list(pairwise([0, *range(first, line.chunks, each), line.chunks]))
         longest = max(line.skim_cost(begin) + line.scan_cost(end - begin) for begin, end in spans)
-        cost = line.phase_cost(len(spans), longest) + _SKIMMED_COST
+        cost = line.phase_cost(len(spans), longest) + _REREADING_COST
         tokens = first * line.chunk_tokens, each * line.chunk_tokens
         yield Ranges(cost, len(spans), *tokens, Borders.SKIMMED)
 
@@ -119,7 +124,7 @@ def _relayed(line: Line) -> Iterator[Ranges]:
         min(n, line.most_borders) for most in _counts(line) for n in (most, ceil_div(most, 2))
     }
     for wanted in counts - {0}:
-        ideal = line.chunks / (wanted + _SKIM_COSTS[line.chunk_tokens])
+        ideal = line.chunks / (wanted + _SKIM_CHUNK_COSTS[line.chunk_tokens])
         if (first := max(round(line.skim_cost(ideal)), 1)) < line.chunks:
             each = ceil_div(line.chunks - first, wanted)
             later = ceil_div(line.chunks - first, each)
