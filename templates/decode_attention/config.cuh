@@ -46,9 +46,9 @@ using SharedTile =
     SwizzledTile<Rows, RowBytes, power_of_two_up_to(128, larger(2 * RowBytes - 1, 32))>;
 
 // The same as `tile_smem + Tile::offset(lane_row + row, lane_byte + byte)`, for a tile at a
-// multiple of 128, a `row` that is one of 8, and bytes without a bit in common. Given constants,
-// that is one instruction on a value that all the lane's accesses share; the sum would have ptxas
-// keep each one's offset.
+// multiple of 128, a `row` that is a multiple of 8, and bytes without a bit in common. Given
+// constants, that is one instruction on a value that all the lane's accesses share; the sum would
+// have ptxas keep each one's offset.
 template <class Tile>
 __device__ __forceinline__ uint32_t tile_address(uint32_t tile_smem, int lane_row, int lane_byte,
                                                  int row, int byte) {
