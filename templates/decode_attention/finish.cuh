@@ -105,9 +105,13 @@ __device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
   for (int w = 0; w < C::kWarps; ++w) {
     merged.top = fmaxf(merged.top, staged(w & -units | column.unit)->top[row]);
   }
+  auto add = [&](int w) { merged.add(staged(w)->load(row, column.first_dim)); };
+  if (C::kRowTiles == 1 && units == 1) {  // the smallest launches, which wait for each of the loads
+#pragma unroll
+    for (int w = 0; w < C::kWarps; ++w) add(w);
+  } else {
 #pragma unroll 2
-  for (int w = column.unit; w < C::kWarps; w += units) {
-    merged.add(staged(w)->load(row, column.first_dim));
+    for (int w = column.unit; w < C::kWarps; w += units) add(w);
   }
   return merged;
 }
