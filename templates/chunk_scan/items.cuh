@@ -63,7 +63,8 @@ __device__ __forceinline__ int claim_item(const Params& p) {
   const Progress progress{p};
   const int last_claim = progress.items() + gridDim.x - 1;
   const int number = atomicInc(static_cast<uint32_t*>(p.scratch), last_claim);
-  if (number == last_claim) atomicSub(progress.counter(), p.early_items);
+  // Opaque, or ptxas 12.6 keeps the address in registers that a mixer cannot spare.
+  if (number == last_claim) atomicSub(progress.counter() + opaque(0), p.early_items);
   return number;
 }
 

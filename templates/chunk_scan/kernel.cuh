@@ -104,6 +104,8 @@ __device__ __forceinline__ void scan_item(const Params& p, Workspace& smem, Feed
       has_outputs = smem.item.range.has_outputs();
       if (has_outputs) feed.advance();
     }
+    // No product runs here, but without this ptxas 12.6 copies the state, and spills it.
+    wait_products<0>(state.values);
     if (has_outputs) {
       for (;; feed.advance()) {
         scan_chunk(p, smem, feed, state, warp);
