@@ -20,7 +20,7 @@ template <class Layout, int Rows, int RowBytes>
 __device__ __forceinline__ void copy_rows(uint32_t tile_smem, const char* own_row,
                                           uint32_t present) {
   constexpr int kRowLanes = RowBytes > 64 ? 8 : 4;
-  // Rows are read once: they should not push tables or partial results out of L2.
+  // No row is needed again later, so none should push tables or partial results out of L2.
   const auto policy = CachePolicy::evict_first();
   const uint32_t own = lane(), lane_row = own / kRowLanes, piece = opaque(own % kRowLanes);
 #pragma unroll

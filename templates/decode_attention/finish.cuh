@@ -7,7 +7,7 @@
 namespace cubinet::attention {
 
 // A warp that has all of a unit's tokens has nothing to merge, and writes its 16-bit results
-// straight from the accumulators. In a large batch that is how most sequences end.
+// straight from the accumulators.
 template <class C>
 __device__ void write_unit(const Params& p, const RunningSoftmax<C>& softmax, const Rows<C>& rows) {
   const uint32_t broken_rows = __ballot_sync(kAllLanes, rows.broken);
@@ -43,8 +43,8 @@ __device__ void write_unit(const Params& p, const RunningSoftmax<C>& softmax, co
       pairs[dim_tile] = {transposed(tile), transposed(tile + 2)};
     }
     if (!out) continue;
-    // After the shuffle, plain stores would no longer be known to be global.
     out += own % 4 * (C::kQuantized ? 8 : 4);
+    // __stwb, because after the shuffle a plain store would no longer be known to be global.
 #pragma unroll
     for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile, out += 32) {
       const auto [a, b] = is_empty ? uint2{} : pairs[dim_tile];
@@ -116,7 +116,7 @@ __device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
   return merged;
 }
 
-// The whole block hands over one part: to the output if it is the job's only one, else to its slot.
+// A unit's warps hand over one part: to the output if it is the job's only one, else to its slot.
 template <class C>
 __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
                             const RunningSoftmax<C>& softmax, const Rows<C>& unit_rows,
