@@ -11,18 +11,31 @@ struct TokenRows {
   char* v;
 };
 
+struct Load {
+  __device__ void operator()(int& page, const int& entry) const { page = entry; }
+};
+
+// For the main loop. There a load would share its scoreboard with others, and so hold up the
+// arithmetic until it is back.
+struct CopyToShared {
+  __device__ void operator()(int& page_smem, const int& entry) const {
+    copy_async<4>(shared_address(&page_smem), &entry);
+  }
+};
+
 template <class C>
-struct Pages {
+struct alignas(8) Pages {
   static constexpr int kMasked = -1;
   static constexpr int kOutOfRange = 0x7fffffff;
 
   int k = kMasked;
   int v = kMasked;
 
-  // Only starts the tables' loads: a step passes before anything uses the result.
-  __device__ static Pages look_up(const Params& p, const Queries<C>& queries, const Tile& tile) {
+  // Becomes those of the lane's token, once each read(page, table_entry) has taken effect.
+  template <class Read>
+  __device__ void look_up(const Params& p, const Queries<C>& queries, const Tile& tile, Read read) {
     const int token = tile.first + lane();
-    if (lane() >= C::kTokens || token >= tile.end) return {};
+    if (lane() >= C::kTokens || token >= tile.end) return set(kMasked);
 
     int source = 0;
     if constexpr (C::kBeams) {
@@ -31,17 +44,18 @@ struct Pages {
       const int64_t row = queries.offset(beam, p.indirection_request_stride,  //
                                          p.indirection_beam_stride);
       source = appended ? beam : p.cache_indirection[row + token];
-      if (uint32_t(source) >= uint32_t(queries.count)) return {kOutOfRange, kOutOfRange};
+      if (uint32_t(source) >= uint32_t(queries.count)) return set(kOutOfRange);
     }
-    return of_token(p, queries.sequence(source), token);
+    look_up(p, queries.sequence(source), token, read);
   }
 
-  __device__ static Pages of_token(const Params& p, int sequence, int token) {
-    if constexpr (C::kPageSize == kContiguous) return {sequence, sequence};
+  template <class Read>
+  __device__ void look_up(const Params& p, int sequence, int token, Read read) {
+    if constexpr (C::kPageSize == kContiguous) return set(sequence);
     const uint32_t entry = uint32_t(token) / page_size(p);
     const int* v_table = p.v_page_table ? p.v_page_table : p.page_table;
-    return {p.page_table[along(p.table_stride, sequence) + entry],
-            v_table[along(p.v_table_stride, sequence) + entry]};
+    read(k, p.page_table[along(p.table_stride, sequence) + entry]);
+    read(v, v_table[along(p.v_table_stride, sequence) + entry]);
   }
 
   __device__ bool out_of_range(const Params& p) const {
@@ -61,6 +75,8 @@ struct Pages {
   }
 
  private:
+  __device__ void set(int page) { k = v = page; }
+
   __device__ static uint32_t page_size(const Params& p) {
     return C::kPageSize > 0 ? C::kPageSize : p.page_size;
   }

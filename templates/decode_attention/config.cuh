@@ -14,6 +14,7 @@ namespace cubinet::attention {
 using namespace detail::warp;
 
 enum class Mode { kDecode, kDraft, kBeam };
+enum class Options { kNone, kAppend, kAll };  // that a kernel offers; see options.cuh
 
 constexpr int kContiguous = -1;
 constexpr int kAnyPageSize = 0;
@@ -25,11 +26,6 @@ constexpr int kColumnDims = 8;  // a thread finishes this many outputs: one 16-b
 
 __host__ __device__ constexpr int larger(int a, int b) { return a > b ? a : b; }
 __host__ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
-
-// For a value on which all lanes agree anyway. Otherwise ptxas cannot know that, and guards every
-// later shuffle and barrier against divergence, which costs instructions and registers.
-__device__ __forceinline__ bool agreed(bool value) { return __all_sync(kAllLanes, value); }
-__device__ __forceinline__ int agreed(int value) { return __reduce_max_sync(kAllLanes, value); }
 
 // Before sm_90, ptxas does not trust the shuffle of `uniform_warp`.
 __device__ __forceinline__ int own_warp() { return agreed(int(threadIdx.x / kLanes)); }
@@ -57,7 +53,7 @@ __device__ __forceinline__ uint32_t tile_address(uint32_t tile_smem, int lane_ro
          Tile::offset(row, byte - column);
 }
 
-template <class Variant, int Rows>
+template <class Variant, int Rows, Options Offered>
 struct Config : Variant {
   using typename Variant::Cache;
   using typename Variant::Query;
@@ -67,6 +63,7 @@ struct Config : Variant {
 
   static constexpr bool kDrafts = Variant::kMode == Mode::kDraft;
   static constexpr bool kBeams = Variant::kMode == Mode::kBeam;
+  static constexpr Options kOptions = Offered;
   static constexpr bool kQuantized = sizeof(Cache) == 1;
   // What the tensor cores multiply. Both 8-bit types widen to fp16 exactly, and cheaply.
   using Operand = conditional<kQuantized, f16, Query>;
@@ -89,10 +86,13 @@ struct Config : Variant {
   // How many queries' new tokens come to shared memory with Q; the others' are waited for.
   static constexpr int kStagedQueries = kDrafts || kBeams ? smaller(4, 512 / kHeadDim) : 1;
 
-  // A stage holds K and V, and then 8 padded rows of results on their way out.
+  // A stage holds K and V, and then some padded rows of results on their way out: 16 at once, to
+  // save barriers, where that takes little more room.
+  static constexpr int kStagedRows =
+      Rows > 8 && 16 * kHeadDim * 4 <= 2 * CacheTile::kBytes ? 16 : 8;
   static constexpr int kStageBytes =
-      larger(2 * CacheTile::kBytes, ceil_div(8 * (kHeadDim + 8) * 4, 128) * 128);
-  static constexpr int kWarpBytes = 2 * (kStageBytes + 8 * kTokens + 128) + 256;
+      larger(2 * CacheTile::kBytes, ceil_div(kStagedRows*(kHeadDim + 6) * 4, 128) * 128);
+  static constexpr int kWarpBytes = 2 * (kStageBytes + 8 * kTokens + 128) + 512;
   static constexpr int kUnitBytes = QueryTile::kBytes + kStagedQueries * kHeadDim * 8 + 256;
   static constexpr int kBlockBytes = kMirrorWords * 4 + 2 * kMaxBlocks * 16 + 1280;
   static constexpr int kRoom = Variant::kSharedLimit - kBlockBytes;

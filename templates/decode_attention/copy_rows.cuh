@@ -8,33 +8,30 @@
 
 namespace cubinet::attention {
 
-template <class T>
-__device__ __forceinline__ T* shuffle_pointer(T* pointer, int source_lane) {
-  return reinterpret_cast<T*>(
-      __shfl_sync(kAllLanes, reinterpret_cast<unsigned long long>(pointer), source_lane));
-}
+// What becomes of a row whose bit `present` lacks.
+enum class Absent { kZeroed, kLeft };
 
-// Starts to copy the row that each lane points to, or zeros where `present` lacks the lane's bit.
+// Starts to copy each row from address_of(row).
 // Eight lanes share a row, so that each instruction asks for whole 128-byte lines.
-template <class Layout, int Rows, int RowBytes>
-__device__ __forceinline__ void copy_rows(uint32_t tile_smem, const char* own_row,
-                                          uint32_t present) {
+template <class Layout, int Rows, int RowBytes, Absent absent, class Locate>
+__device__ __forceinline__ void copy_rows(uint32_t tile_smem, uint32_t present, Locate address_of) {
   constexpr int kRowLanes = RowBytes > 64 ? 8 : 4;
   // No row is needed again later, so none should push tables or partial results out of L2.
   const auto policy = CachePolicy::evict_first();
   const uint32_t own = lane(), lane_row = own / kRowLanes, piece = opaque(own % kRowLanes);
 #pragma unroll
   for (int first_row = 0; first_row < Rows; first_row += kLanes / kRowLanes) {
-    const auto* row =
-        reinterpret_cast<const uint4*>(shuffle_pointer(own_row, first_row + lane_row));
+    const auto* row = reinterpret_cast<const uint4*>(address_of(first_row + lane_row));
     // The swizzle repeats every 8 rows; said so, most of each address is a constant.
     const uint32_t lane_smem =
         tile_smem + Layout::offset(first_row % 8 + lane_row, own % kRowLanes * 16);
 #pragma unroll
     for (int first = 0; first < RowBytes / 16; first += kRowLanes) {
       if (first + kRowLanes > RowBytes / 16 && first + piece >= RowBytes / 16) break;
+      const bool is_present = present & 1 << lane_row << first_row;
+      if (absent == Absent::kLeft && !is_present) continue;
       detail::copy_async_at<16>(lane_smem, Layout::offset(first_row / 8 * 8, first * 16),
-                                row + piece + first, present & 1 << lane_row << first_row, policy);
+                                row + piece + first, absent == Absent::kLeft || is_present, policy);
     }
   }
 }

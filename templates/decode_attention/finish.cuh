@@ -1,4 +1,5 @@
-// The end of a part: from the warps' accumulators to the output, or to scratch memory.
+// The end of a part that must be merged: from the warps' accumulators, through shared memory, to
+// the output or to scratch memory.
 #pragma once
 
 #include "exchange.cuh"
@@ -6,70 +7,18 @@
 
 namespace cubinet::attention {
 
-// A warp that has all of a unit's tokens has nothing to merge, and writes its 16-bit results
-// straight from the accumulators.
-template <class C>
-__device__ void write_unit(const Params& p, const RunningSoftmax<C>& softmax, const Rows<C>& rows) {
-  const uint32_t broken_rows = __ballot_sync(kAllLanes, rows.broken);
-  const int own = lane();
-  const bool is_odd = own & 4;
-#pragma unroll
-  for (int r = 0; r < C::kRowTiles; ++r) {
-    // Each lane closes one of its two rows, and gets the other from the lane four further on.
-    const int row = r * 8 + own % 4 * 2 + is_odd;
-    auto own_of = [&](const float (&two)[2]) { return is_odd ? two[1] : two[0]; };
-    float sum = own_of(softmax.sum[r]) +
-                __shfl_xor_sync(kAllLanes, is_odd ? softmax.sum[r][0] : softmax.sum[r][1], 4);
-    sum += __shfl_xor_sync(kAllLanes, sum, 8);
-    sum += __shfl_xor_sync(kAllLanes, sum, 16);
-    if (broken_rows >> row & 1) sum = not_a_number();
-    // Four lanes close each row, as if for its first four columns: so only one writes the LSE.
-    const auto to = Destination<C>::of(p, rows.queries, rows.unit, row, own / 8 * kColumnDims);
-    const float weight = to.close_softmax(own_of(softmax.top[r]), sum);
-    const float weights[] = {__shfl_sync(kAllLanes, weight, own % 4),
-                             __shfl_sync(kAllLanes, weight, own % 4 + 4)};
-
-    // Transposed, a lane has row lane / 4.
-    const int closer = own / 8 + own / 4 % 2 * 4;
-    const bool is_empty = __shfl_sync(kAllLanes, sum, closer) == 0;
-    char* out = shuffle_pointer(to.out, closer);
-    uint2 pairs[C::kDimTiles];
-#pragma unroll
-    for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile) {
-      auto transposed = [&](const float* two) {
-        return transpose_matrix(pack<typename C::Query>(two[0] * weights[0], two[1] * weights[1]));
-      };
-      const float* tile = softmax.output.values[dim_tile][r];
-      pairs[dim_tile] = {transposed(tile), transposed(tile + 2)};
-    }
-    if (!out) continue;
-    out += own % 4 * (C::kQuantized ? 8 : 4);
-    // __stwb, because after the shuffle a plain store would no longer be known to be global.
-#pragma unroll
-    for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile, out += 32) {
-      const auto [a, b] = is_empty ? uint2{} : pairs[dim_tile];
-      if constexpr (C::kQuantized) {  // see Accumulators::dim
-        __stwb(reinterpret_cast<uint2*>(out),
-               {__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632)});
-      } else {
-        __stwb(reinterpret_cast<uint32_t*>(out), a);
-        __stwb(reinterpret_cast<uint32_t*>(out + 16), b);
-      }
-    }
-  }
-}
-
-// Eight rows of one warp's results, in the pipeline stage that it has just used.
+// Some rows of one warp's results, in the pipeline stage that it has just used.
 template <class C>
 struct StagedRows {
-  float values[8][C::kHeadDim + 4];  // the padding spreads a warp's stores over all banks
-  float top[8];
-  float sum[8];
+  float values[C::kStagedRows][C::kHeadDim + 4];  // the padding spreads the rows over all banks
+  float top[C::kStagedRows];
+  float sum[C::kStagedRows];
 
   __device__ void store(const RunningSoftmax<C>& softmax, int row_tile, uint32_t broken_rows) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int row = lane() % 4 * 2 + i;
+      const int unit_row = row_tile * 8 + lane() % 4 * 2 + i;
+      const int row = row_tile * 8 % C::kStagedRows + lane() % 4 * 2 + i;
 #pragma unroll
       for (int dim_tile = 0; dim_tile < C::kDimTiles; ++dim_tile) {
         const auto& tile = softmax.output.values[dim_tile][row_tile];
@@ -80,7 +29,7 @@ struct StagedRows {
           across_tokens(softmax.sum[row_tile][i], [](float a, float b) { return a + b; });
       if (lane() < 4) {
         top[row] = softmax.top[row_tile][i];
-        sum[row] = broken_rows >> (row_tile * 8 + row) & 1 ? not_a_number() : total;
+        sum[row] = broken_rows >> unit_row & 1 ? not_a_number() : total;
       }
     }
   }
@@ -97,7 +46,7 @@ template <class C>
 __device__ Partial merge_slices(const Params& p, const Pipeline<C>& pipeline,
                                 const Column<C>& column) {
   auto staged = [&](int w) { return reinterpret_cast<const StagedRows<C>*>(pipeline.data_of(w)); };
-  const int row = column.row % 8;
+  const int row = column.row % C::kStagedRows;
   const int units = WarpGrid<C>::units(p);
   if (!WarpGrid<C>::is_sliced(p)) return staged(column.unit)->load(row, column.first_dim);
   Partial merged;
@@ -131,15 +80,17 @@ __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
   const bool is_split = split.parts > 1;
   const int slot = split.first_slot + split.part;
 #pragma unroll 1
-  for (int first_row = 0; first_row < rows; first_row += 8) {
+  for (int first_row = 0; first_row < rows; first_row += C::kStagedRows) {
 #pragma unroll
     for (int r = 0; r < C::kRowTiles; ++r) {  // registers need constant indices
-      if (C::kRowTiles == 1 || r * 8 == first_row) staged.store(softmax, r, broken_rows);
+      if (C::kRows == C::kStagedRows || (r * 8 & -C::kStagedRows) == first_row)
+        staged.store(softmax, r, broken_rows);
     }
     Grid::sync_slices(p);
 #pragma unroll 1
     for (int index = first_row * C::kColumns + Grid::slice(p, warp) * kLanes + lane();
-         index < min(first_row + 8, rows) * C::kColumns; index += Grid::slices(p) * kLanes) {
+         index < min(first_row + C::kStagedRows, rows) * C::kColumns;
+         index += Grid::slices(p) * kLanes) {
       const auto column = Column<C>::of_unit(Grid::unit(p, warp), index);
       const Partial partial = merge_slices(p, pipeline, column);
       if (is_split) {
@@ -147,7 +98,7 @@ __device__ void finish_part(const Params& p, const Pipeline<C>& pipeline,
       } else {
         const auto to =
             Destination<C>::of(p, unit_rows.queries, unit_rows.unit, column.row, column.first_dim);
-        if (to.out) to.write(p, partial);
+        if (to.exists) to.write(p, partial);
       }
     }
     Grid::sync_slices(p);

@@ -26,7 +26,7 @@ class HeadStart {
   // Needs no lengths where sequences are seen from token 0, and so shares their trip to memory.
   __device__ void look_up(const Params& p) {
     if (starts_at_zero(p) && nth_token < p.capacity) {
-      pages = Pages<C>::of_token(p, request, nth_token);
+      pages.look_up(p, request, nth_token, Load{});
     }
   }
 
@@ -36,7 +36,7 @@ class HeadStart {
     const Span span = Span::of(p, Queries<C>::of(p, request));
     if (nth_token >= span.end - span.begin) return;
     const int token = span.begin + nth_token;
-    if (!starts_at_zero(p)) pages = Pages<C>::of_token(p, request, token);
+    if (!starts_at_zero(p)) pages.look_up(p, request, token, Load{});
     const TokenRows rows = pages.rows(p, token, kv_head);
     if (!pages.exist(p)) return;
     const int byte = line() % kRowLines * 128;

@@ -4,10 +4,13 @@
 
 #include <cubinet/dependent_launch.cuh>
 
+#include "alone.cuh"
 #include "append.cuh"
 #include "finish.cuh"
 #include "head_start.cuh"
 #include "merge.cuh"
+#include "options.cuh"
+#include "padding.cuh"
 
 namespace cubinet::attention {
 
@@ -36,57 +39,83 @@ __device__ __forceinline__ void attend_tile(const Params& p, const Pipeline<C>& 
   }
 }
 
+// How a stint's results leave the block: see finish.cuh, alone.cuh and padding.cuh.
+enum class Route { kMerged, kAlone, kPadding };
+
+template <class C>
+__device__ Route route_of(const Params& p, const Stint<C>& stint) {
+  const bool is_alone = !WarpGrid<C>::is_sliced(p) & !p.out_is_fp8 & stint.is_only_part(p);
+  const Route route = is_alone ? Route::kAlone : Route::kMerged;
+  return Route(agreed(int(is_padding(p, stint.request) ? Route::kPadding : route)));
+}
+
+// Left to themselves, a block's warps drift apart, and the memory idles while the last one ends.
+// A barrier at every step pays where they all read one unit, and only once the stint is not short.
+template <class C>
+__device__ void keep_together(const Params& p, int steps) {
+  if (p.job_units_log2 == 0 ? steps >= 4 : steps % 8 == 0) __syncthreads();
+}
+
 // Attends to one share, and claims the next for thread 0. Jobs that it splits with other shares
 // are left in `pending`.
 template <class C>
-__device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
+__device__ int attend_share(const Params& p, SharedMemory<C>& smem, int claim) {
   const int warp = own_warp();
   QueryBuffer<C>& queries = smem.queries[WarpGrid<C>::unit(p, warp)];
   const Share& share = smem.warps[warp].share;
   Split& split = smem.warps[warp].split;
   Pipeline<C> pipeline(p, smem.warps[warp], warp);
-  auto fetch_queries = [&](const auto&... whose) { queries.fetch(p, whose..., warp); };
-  if (!pipeline.start(smem.line.share(p, index), fetch_queries)) {
+  auto fetch_queries = [&](const Stint<C>& of) {
+    queries.fetch(p, of.request.queries, of.unit, warp);
+  };
+  if (!pipeline.start(smem.line.share(p, claim), fetch_queries)) {
     return threadIdx.x == 0 ? claim_share(p) : 0;
   }
 
-  int next_share = 0;
+  int next_claim = 0;
+  int nth_stint = 0;
+  bool has_queries = true;  // the stint's Q is already on its way
   Ends ends;
   do {  // each stint
-    const int nth_stint = pipeline.nth_stint_ahead();
-    const Stint<C>& stint = pipeline.stint(nth_stint);
+    const Stint<C>& stint = pipeline.stint(nth_stint++);
     auto rows = Rows<C>::of(p, stint);
-    if (nth_stint > 0) fetch_queries(rows.queries, rows.unit);
+    const Route route = route_of(p, stint);
+    const bool pads = C::kOptions == Options::kNone && route == Route::kPadding;
+    if (route == Route::kMerged && lane() == 0) split = stint.split(p, share);
+    if (!has_queries && !pads) fetch_queries(stint);
     if (p.new_k) queries.fetch_new_tokens(p, rows, warp);
-    commit_copies();
-    // Alone with its unit, a warp has nothing to merge and waits for no other.
-    const bool is_alone =
-        !WarpGrid<C>::is_sliced(p) && !p.out_is_fp8 && agreed(stint.is_only_part());
-    if (!is_alone && lane() == 0) split = stint.split(p, share);
 
-    bool first_step = true;
+    int steps = 0;
     do {  // each of its parts
       RunningSoftmax<C> softmax;
       do {  // each step
         rows.keep_from_hoisting();
         ends = pipeline.advance();
         pipeline.wait();
-        if (first_step) queries.prepare(p, rows, warp), first_step = false;
+        if (!pads && steps++ == 0) queries.prepare(p, rows, warp);
         if (p.new_k) append_new_tokens(p, pipeline, rows, queries.fresh);
         if (ends == Ends::kShare) {  // both take about as long as this last step
           allow_next_kernel();
-          if (threadIdx.x == 0) next_share = claim_share(p);
+          if (threadIdx.x == 0) next_claim = claim_share(p);
         }
+        if (pads) break;
         attend_tile(p, pipeline, queries, rows.visible(p, pipeline.step()), softmax);
+        if (!p.invariant_parts && ends == Ends::kStep) keep_together<C>(p, steps);
       } while (ends == Ends::kStep);
-      if (is_alone) {
-        write_unit(p, softmax, rows);
+
+      has_queries = route == Route::kAlone;  // no other warp reads the buffer, so it is free now
+      if (has_queries) {
+        __syncwarp();
+        if (ends == Ends::kStint) fetch_queries(pipeline.stint(nth_stint));
+        write_unit(p, pipeline, softmax, rows);
+      } else if (pads) {
+        write_padding(p, pipeline, rows);
       } else {
         finish_part(p, pipeline, softmax, rows, split);
       }
-    } while (ends == Ends::kPart);
+    } while (p.invariant_parts && ends == Ends::kPart);
 
-    if (!is_alone && agreed(split.first_part < split.merging_parts())) {
+    if (route == Route::kMerged && agreed(split.first_part < split.merging_parts())) {
       if (agreed(!split.is_shared_with_others())) {
         merge_parts<C>(p, Split(split));
       } else if (threadIdx.x == 0) {
@@ -95,7 +124,7 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int index) {
     }
     __syncwarp();
   } while (ends == Ends::kStint);
-  return next_share;
+  return next_claim;
 }
 
 template <class C>

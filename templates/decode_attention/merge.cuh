@@ -63,7 +63,11 @@ __device__ void merge_parts(const Params& p, const Split& split) {
   const int columns = Column<C>::before_row(p, min(queries.rows(p), C::kRows));
   const int part_columns = ceil_div(uint32_t(columns), uint32_t(split.merging_parts()));
   const int end = min(split.end_part * part_columns, columns);
-  const int sharers_log2 = agreed(min(32 - __clz((split.parts - 1) / 2), 5));
+  // Two packets a lane take the fewest instructions; five save further trips to L2.
+  auto sharers_for = [&](int packets) { return 32 - __clz((split.parts - 1) / packets); };
+  const bool takes_two = agreed(split.parts <= 2 * kLanes &&
+                                part_columns << sharers_for(2) <= max(C::kThreads, part_columns));
+  const int sharers_log2 = agreed(min(takes_two ? sharers_for(2) : sharers_for(5), 5));
   const int warp_columns = kLanes >> sharers_log2;
   const int sharer = lane() >> (5 - sharers_log2);
 #pragma unroll 1
@@ -76,13 +80,11 @@ __device__ void merge_parts(const Params& p, const Split& split) {
       const auto unit = Unit<C>::of(p, queries, split.job, column.unit);
       to = Destination<C>::of(p, queries, unit, column.row, column.first_dim);
     }
-    // Two packets a lane take the fewest instructions; five cover an H100's blocks in one trip.
     const int own = index < end ? sharer : split.parts;
-    Partial merged = agreed(split.parts <= 2 * kLanes)
-                         ? collect<2>(p, split, index, own, 1 << sharers_log2)
-                         : collect<5>(p, split, index, own, kLanes);
+    Partial merged = takes_two ? collect<2>(p, split, index, own, 1 << sharers_log2)
+                               : collect<5>(p, split, index, own, 1 << sharers_log2);
     if (sharers_log2 > 0) merge_lanes(merged, warp_columns);
-    if (to.out && sharer == 0) to.write(p, merged);
+    if (to.exists && sharer == 0) to.write(p, merged);
   }
 }
 

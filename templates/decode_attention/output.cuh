@@ -61,20 +61,22 @@ struct Column {
 // Where a finished column goes, with what is applied on the way.
 template <class C>
 struct Destination {
-  char* out = nullptr;  // null for the rows that only pad a tile
-  float* lse = nullptr;
+  bool exists = false;  // not for the rows that only pad a tile
+  bool has_lse = false;
+  char* out;
+  float* lse;
   float factor = 1;
   float sink = -infinity();
 
   __device__ static Destination of(const Params& p, const Queries<C>& queries, const Unit<C>& unit,
                                    int index, int first_dim) {
     const auto row = unit.row(p, queries, index);
-    if (!row.exists) return {};
     Destination to = at(p, queries, row.query, row.head, first_dim);
+    to.exists = row.exists, to.has_lse &= row.exists;
     to.factor = p.v_scale * reciprocal_approx(opaque_float(p.out_scale));
     if (p.v_scales || p.out_scales || p.sinks) {  // one branch for the usual call, not three
       to.factor = v_scale(p, unit.kv_head) * reciprocal_approx(out_scale(p, unit.kv_head));
-      if (p.sinks) to.sink = sinks(p)[row.head] * kLog2E;
+      if (p.sinks && row.exists) to.sink = sinks(p)[row.head] * kLog2E;
     }
     return to;
   }
@@ -85,10 +87,9 @@ struct Destination {
     to.out = static_cast<char*>(p.out) + along(p.out_head_stride, head) +
              queries.offset(query, p.out_request_stride, p.out_query_stride) +
              uint32_t(first_dim * (p.out_is_fp8 ? 1 : sizeof(typename C::Query)));
-    if (p.lse && first_dim == 0) {
-      to.lse = p.lse + along(p.lse_head_stride, head) +
-               queries.offset(query, p.lse_request_stride, p.lse_query_stride);
-    }
+    to.has_lse = p.lse && first_dim == 0;
+    to.lse = p.lse + along(p.lse_head_stride, head) +
+             queries.offset(query, p.lse_request_stride, p.lse_query_stride);
     return to;
   }
 
@@ -97,7 +98,9 @@ struct Destination {
     const float top = fmaxf(row_top, sink);
     const float shrink = exp2_approx(row_top - top);
     const float sum = row_sum * shrink + exp2_approx(sink - top + kLog2TopWeight);
-    if (lse) *lse = (top + (__log2f(sum) - kLog2TopWeight)) * (1 / kLog2E);
+    // Opaque, or the store would become a branch around the arithmetic, which costs more.
+    const float logarithm = opaque_float((top + (__log2f(sum) - kLog2TopWeight)) * (1 / kLog2E));
+    if (has_lse) *lse = logarithm;
     return factor * shrink * reciprocal_approx(sum);
   }
 

@@ -17,7 +17,7 @@ enum class Ends { kStep, kPart, kStint, kShare };
 struct alignas(16) Step {
   int first_token;
   int beam;
-  uint32_t present;       // a bit for each token that was loaded; the others are zeros
+  uint32_t present;       // a bit for each token that was loaded
   uint32_t out_of_range;  // and for each whose page or beam does not exist
 };
 
@@ -43,6 +43,7 @@ struct WarpMemory {
   Stage<C> stages[2];
   Stint<C> stints[2];
   Lookahead ahead;
+  Pages<C> pages_ahead[kLanes];  // of the lookahead's tile, perhaps still on their way
   Split split;
   Share share;
 };
@@ -55,40 +56,44 @@ class Pipeline {
   __device__ Pipeline(const Params& p, WarpMemory<C>& memory, int warp)
       : warp(warp), p(p), memory(memory) {}
 
-  // Starts the share's first tile, or returns false if there is none. Calls meanwhile(queries,
-  // unit) while the tile's pages are on their way.
+  // Starts the share's first tile, or returns false if there is none. Calls meanwhile(stint)
+  // while the tile's pages are on their way.
   template <class Work>
   __device__ bool start(const Share& share, Work meanwhile) {
     Stint<C> first{};  // left undefined, ptxas would keep it in registers from share to share
     if (agreed(!first.find_first(p, share, warp))) return false;
-    Lookahead ahead{0, first.first_step, first.end_of_part(first.first_step)};
-    look_up(ahead, first);
+    Lookahead ahead{0, first.first_step, first.end_of_part(p, first.first_step)};
+    Pages<C> pages;
+    look_up(pages, ahead, first, Load{});
     if (lane() == 0) memory.share = share, memory.stints[0] = first;
-    meanwhile(first.request.queries, first.unit);
-    fill_other_stage(ahead);
+    meanwhile(first);
+    __syncwarp();
+    fill_other_stage(ahead, pages);
     return true;
-  }
-
-  // The number, in the share, of the stint that the next `advance` enters.
-  __device__ int nth_stint_ahead() const {
-    return memory.ahead.nth_stint - (other_ends == Ends::kStint);
   }
 
   // Copy what is needed first: that `advance` may overwrite it with the next but one.
   __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
 
   // Moves on to the stage in flight, and refills the one just used. Returns what ends with it.
+  // It always closes three groups of copies: whatever else the warp has begun, pages, and a tile.
   __device__ Ends advance() {
     const Ends ends = other_ends;
     stage ^= 1;
-    if (ends != Ends::kShare) fill_other_stage(memory.ahead);
     commit_copies();
+    if (ends != Ends::kShare) {
+      const Lookahead ahead = memory.ahead;
+      wait();  // for its pages
+      fill_other_stage(ahead, memory.pages_ahead[lane()]);
+    } else {
+      commit_copies(), commit_copies();
+    }
     return ends;
   }
 
   // For the current stage, and whatever else the warp copied before `advance`.
   __device__ void wait() const {
-    wait_copies<1>();
+    wait_copies<2>();
     __syncwarp();
   }
 
@@ -108,16 +113,16 @@ class Pipeline {
   WarpMemory<C>& memory;
   int stage = 0;
   Ends other_ends;
-  Pages<C> pages;  // of the lookahead's tile, perhaps still on their way
 
   __device__ Stage<C>& current() const { return memory.stages[stage]; }
   __device__ Stage<C>& other() const { return memory.stages[stage ^ 1]; }
 
-  __device__ void look_up(Lookahead& ahead, const Stint<C>& of) {
+  template <class Read>
+  __device__ void look_up(Pages<C>& pages, Lookahead& ahead, const Stint<C>& of, Read read) {
     const int index = ahead.step * WarpGrid<C>::slices(p) + WarpGrid<C>::slice(p, warp);
     ahead.tile = of.request.tile(p, of.unit, index);
     ahead.kv_head = of.unit.kv_head;
-    pages = Pages<C>::look_up(p, of.request.queries, ahead.tile);
+    pages.look_up(p, of.request.queries, ahead.tile, read);
   }
 
   // Returns what ends with the step that it leaves. After the share's last it stands at a step
@@ -125,40 +130,45 @@ class Pipeline {
   __device__ Ends move(Lookahead& ahead) {
     if (++ahead.step < ahead.part_end) return Ends::kStep;
     Stint<C> next = stint(ahead.nth_stint);
-    const Ends ends = ahead.step < next.end_step ? Ends::kPart : Ends::kStint;
+    const Ends ends = p.invariant_parts && ahead.step < next.end_step ? Ends::kPart : Ends::kStint;
     if (ends == Ends::kStint) {
       if (!next.find_next(p, memory.share, warp)) return Ends::kShare;
       ahead.step = 0, ++ahead.nth_stint;
       if (lane() == 0) stint(ahead.nth_stint) = next;
     }
-    ahead.part_end = next.end_of_part(ahead.step);
+    ahead.part_end = next.end_of_part(p, ahead.step);
     return ends;
   }
 
-  __device__ void fill_other_stage(Lookahead ahead) {
-    __syncwarp();
+  __device__ void fill_other_stage(Lookahead ahead, const Pages<C> pages) {
     const int token = ahead.tile.first + lane();
     const bool is_seen = token >= ahead.tile.begin;
     const Step step{ahead.tile.first, ahead.tile.beam,
                     __ballot_sync(kAllLanes, is_seen & pages.exist(p)),
                     __ballot_sync(kAllLanes, is_seen & pages.out_of_range(p))};
-    TokenRows rows = pages.rows(p, token, ahead.kv_head);
-    // The old pages must be done with here. Otherwise the new ones would be loaded into other
-    // registers, and waited for only to be moved.
-    rows = {opaque(rows.k), opaque(rows.v)};
-    if (lane() < C::kTokens) other().pages[lane()] = pages;
+    const TokenRows rows = pages.rows(p, token, ahead.kv_head);
+    if (p.new_k && lane() < C::kTokens) other().pages[lane()] = pages;
 
     // The next look-up goes first: behind the copies, it would return only after them.
     other_ends = Ends(agreed(int(move(ahead))));
     __syncwarp();
-    look_up(ahead, stint(ahead.nth_stint));
+    look_up(memory.pages_ahead[lane()], ahead, stint(ahead.nth_stint), CopyToShared{});
+    commit_copies();
     if (lane() == 0) memory.ahead = ahead, other().step = step;
 
-    using Layout = typename C::CacheTile;
+    // An absent token's score is replaced, whatever its K. But its V is multiplied, if only by
+    // zero.
     const uint32_t k_smem = shared_address(other().data);
-    copy_rows<Layout, C::kTokens, C::kCacheRowBytes>(k_smem, rows.k, step.present);
-    copy_rows<Layout, C::kTokens, C::kCacheRowBytes>(k_smem + Layout::kBytes, rows.v, step.present);
+    copy_tile<Absent::kLeft>(k_smem, step.present, rows.k);
+    copy_tile<Absent::kZeroed>(k_smem + C::CacheTile::kBytes, step.present, rows.v);
+    commit_copies();
     __syncwarp();
+  }
+
+  template <Absent absent>
+  __device__ static void copy_tile(uint32_t tile_smem, uint32_t present, const char* own_row) {
+    copy_rows<typename C::CacheTile, C::kTokens, C::kCacheRowBytes, absent>(
+        tile_smem, present, [&](int row) { return shuffle_pointer(own_row, row); });
   }
 };
 

@@ -15,13 +15,17 @@ class QueryBuffer {
   NewTokens<C> fresh;
 
   // Starts the copies. The whole block calls `prepare` once they have arrived.
-  __device__ void fetch(const Params& p, const Queries<C>& queries, const Unit<C>& unit, int warp) {
+  __device__ void fetch(const Params& p, const Queries<C> queries, const Unit<C> unit, int warp) {
     for_own_rows(p, warp, [&](int first_row) {
-      const auto row = unit.row(p, queries, first_row + lane() % 8);
-      const char* source = static_cast<const char*>(p.q) + along(p.q_head_stride, row.head) +
-                           queries.offset(row.query, p.q_request_stride, p.q_query_stride);
-      copy_rows<Layout, 8, C::kQueryRowBytes>(shared_address(tile) + Layout::offset(first_row, 0),
-                                              source, __ballot_sync(kAllLanes, row.exists));
+      auto address_of = [&](int index) {
+        const auto row = unit.row(p, queries, first_row + index);
+        return static_cast<const char*>(p.q) +
+               queries.offset(row.query, p.q_request_stride, p.q_query_stride) +
+               along(p.q_head_stride, row.head);
+      };
+      const uint32_t present = bit_range(0, queries.rows(p) - unit.first_row - first_row);
+      copy_rows<Layout, 8, C::kQueryRowBytes, Absent::kZeroed>(
+          shared_address(tile) + Layout::offset(first_row, 0), present, address_of);
       if (lane() < 8)
         scales[first_row + lane()] = opaque_float(p.scale) * kLog2E * k_scale(p, unit.kv_head);
     });
@@ -71,11 +75,12 @@ class QueryBuffer {
 
   template <class Visit>
   __device__ static void for_own_rows(const Params& p, int warp, Visit visit) {
+    const int slice = WarpGrid<C>::slice(p, warp);
+    if constexpr (C::kRowTiles == 1) {
+      if (slice < 1) visit(0);
+    } else {
 #pragma unroll 1
-    for (int row_tile = WarpGrid<C>::slice(p, warp); row_tile < C::kRowTiles;
-         row_tile += WarpGrid<C>::slices(p)) {
-      visit(C::kRowTiles == 1 ? 0 : row_tile * 8);
-      if (C::kRowTiles == 1) break;
+      for (int tile = slice; tile < C::kRowTiles; tile += WarpGrid<C>::slices(p)) visit(tile * 8);
     }
   }
 

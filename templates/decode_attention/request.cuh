@@ -30,7 +30,9 @@ struct Queries {
   __device__ int rows(const Params& p) const {
     return (C::kDrafts || C::kBeams ? count : 1) * p.group;
   }
-  __device__ int row_tiles(const Params& p) const { return ceil_div(uint32_t(rows(p)), C::kRows); }
+  __device__ int row_tiles(const Params& p) const {
+    return C::kOptions == Options::kAll ? ceil_div(uint32_t(rows(p)), C::kRows) : 1;
+  }
 
   // The entry of seq_lens that a query belongs to, and how many of its tokens are queries.
   __device__ int sequence(int query) const { return C::kBeams ? request * count + query : request; }

@@ -13,6 +13,14 @@ __device__ __forceinline__ int claim_share(const Params& p) {
   return atomicInc(static_cast<uint32_t*>(p.scratch), 2 * gridDim.x - 1);
 }
 
+// Neighbouring SMs claim at nearly the same time, and have one way to L2 between them. So claims
+// take the full shares from both ends in turn, in case most of the bytes lie at one, as in a padded
+// batch. The latest claims get what is left over, if anything.
+__device__ __forceinline__ int share_of_claim(uint32_t claim, int total_steps, int share_steps) {
+  const int full = total_steps * reciprocal_approx(share_steps);  // need not be exact
+  return claim >= full ? claim : claim % 2 ? full - 1 - claim / 2 : claim / 2;
+}
+
 struct alignas(16) Share {
   int index;
   int steps;  // of every share
@@ -42,11 +50,12 @@ class StepLine {
   }
 
   // For a whole warp.
-  __device__ Share share(const Params& p, int index) const {
+  __device__ Share share(const Params& p, int claim) const {
     int total = 0, warp_begins[C::kWarps];
 #pragma unroll
     for (int w = 0; w < C::kWarps; ++w) warp_begins[w] = total, total += warp_totals[w];
     const int steps = __umulhi(total + gridDim.x - 1, p.blocks_reciprocal);
+    const int index = share_of_claim(claim, total, steps);
     const int begin = index * steps;
 
     int first_run = 0, run_begin = 0;

@@ -43,15 +43,20 @@ struct alignas(16) Job {
     return uint32_t(step + part_steps - 1) / part_steps;
   }
 
+  // The merge of a wide job takes as long as a few steps, so a short one is not cut at all.
+  __device__ bool stays_whole(const Params& p) const { return 2 * steps <= 1 << p.job_units_log2; }
+
   // The first step at or after a position of the line where a part may start.
-  __device__ int cut_at(int position) const {
+  __device__ int cut_at(const Params& p, int position) const {
     const int step = min(max(position - begin, 0), steps);
-    if (!part_steps || step == steps) return step;
+    if (stays_whole(p)) return step > last_cut(p) ? steps : 0;
+    if (!p.invariant_parts || step == steps) return step;
     return min(parts_before(step) * part_steps, steps);
   }
 
-  __device__ int last_cut() const {
-    return !part_steps ? steps - 1 : (parts_before(steps) - 1) * part_steps;
+  __device__ int last_cut(const Params& p) const {
+    if (stays_whole(p)) return uint32_t(steps) / 2;
+    return !p.invariant_parts ? steps - 1 : (parts_before(steps) - 1) * part_steps;
   }
 };
 
@@ -72,13 +77,13 @@ struct Stint {
       if (max(job.begin, share.begin) >= share.end) return false;
       enter_request(p, index);
       // A job is behind once its last cut is.
-      behind = max(share.begin - job.begin - job.last_cut() + job.length(p) - 1, 0);
+      behind = max(share.begin - job.begin - job.last_cut(p) + job.length(p) - 1, 0);
       if (behind < request.jobs(p) * job.length(p)) break;
       job.begin += request.jobs(p) * job.length(p);
     }
     job.index = behind < job.length(p) ? 0 : uint32_t(behind) / job.length(p);
     job.begin += job.index * job.length(p);
-    first_step = job.cut_at(share.begin);
+    first_step = job.cut_at(p, share.begin);
     enter_job(p, share, warp);
     return first_step < end_step;
   }
@@ -94,20 +99,22 @@ struct Stint {
     }
     first_step = 0;
     enter_job(p, share, warp);
-    return true;
+    return end_step > 0;
   }
 
-  __device__ int end_of_part(int first) const {
-    return job.part_steps ? min(first + job.part_steps, end_step) : end_step;
+  __device__ int end_of_part(const Params& p, int first) const {
+    return p.invariant_parts ? min(first + job.part_steps, end_step) : end_step;
   }
 
-  __device__ bool is_only_part() const { return first_step == 0 && end_of_part(0) == job.steps; }
+  __device__ bool is_only_part(const Params& p) const {
+    return end_of_part(p, first_step) - first_step == job.steps;
+  }
 
   // Only one job runs on past the end of a share, so the share in which a job starts can name its
   // slots. A job that stays within its share is merged at once, and the next one reuses its slots.
   __device__ Split split(const Params& p, const Share& share) const {
     const int first_share = uint32_t(job.begin) / share.steps;
-    if (job.part_steps) {
+    if (p.invariant_parts) {
       Split split{request.queries.request,
                   job.index,
                   2 * first_share * p.invariant_parts,
@@ -117,6 +124,7 @@ struct Stint {
       if (!split.is_shared_with_others()) split.first_slot += p.invariant_parts;
       return split;
     }
+    if (is_only_part(p)) return {request.queries.request, job.index, 0, 1, 0, 1};
     const uint8_t parts = uint32_t(job.begin + job.steps - 1) / share.steps - first_share + 1;
     const uint8_t part = share.index - first_share;
     return {request.queries.request, job.index, 2 * first_share, parts, part, uint8_t(part + 1)};
@@ -129,7 +137,7 @@ struct Stint {
   }
 
   __device__ void enter_job(const Params& p, const Share& share, int warp) {
-    end_step = job.cut_at(share.end);
+    end_step = job.cut_at(p, share.end);
     unit = Unit<C>::of(p, request.queries, job.index, WarpGrid<C>::unit(p, warp));
   }
 };

@@ -12,11 +12,22 @@ from .._device import device_info
 from .._operands import Array, check_catalog
 from .._recording import cached_plans
 from .checks import MAX_TOKENS, Options, Problem, alignment, check_call
-from .sharing import share_work
+from .sharing import OptionLevel, share_work
 
 _SCALES = ("k_scale", "v_scale", "out_scale")
 _POINTER_PARAMETERS = {"lse_out": "lse"} | {name: f"{name}s" for name in _SCALES}
 
+_PLAIN_ARRAYS = {
+    "q",
+    "k_cache",
+    "v_cache",
+    "seq_lens",
+    "page_table",
+    "v_page_table",
+    "out",
+    "lse_out",
+}
+_APPEND_ARRAYS = {"new_k", "new_v", "rope_cos", "rope_sin", "positions"}
 
 _MIRRORED = (  # the most often read first
     *_SCALES,
@@ -50,13 +61,16 @@ def plan_launch(layouts: tuple[tuple[str, Layout], ...], catalog: Catalog, *valu
         "cache_dtype": "same" if cache_dtype == q.dtype else cache_dtype,
         "mode": problem.mode,
     }
+    kernels = catalog._operation_kernels("decode_attention", axes, q.device, interface=1).values()
+    mirrors = _mirrors(arrays, min(kernel.facts["mirror_words"] for kernel in kernels))
     sharing = share_work(
         problem._replace(max_queries=max(problem.max_queries, 1)),
-        catalog._operation_kernels("decode_attention", axes, q.device, interface=1).values(),
+        kernels,
         device_info(q.device).sm_count,
         ragged="cu_q_lens" in arrays,
         appends="new_k" in arrays,
         invariant=bool(options.batch_invariant),
+        options=_options_used(arrays, options, mirrors),
     )
     constants = {
         **sharing.parameters,
@@ -65,11 +79,26 @@ def plan_launch(layouts: tuple[tuple[str, Layout], ...], catalog: Catalog, *valu
         **_cache_strides(arrays),
         **_query_strides(arrays, problem),
         **_rotation(arrays, options),
-        **_mirrors(arrays, sharing.kernel.facts["mirror_words"]),
+        **mirrors,
     }
     pointers = [_POINTER_PARAMETERS.get(name, name) for name in arrays]
     run = sharing.kernel._prepare_with_zeros(q.device, constants, pointers).run
     return Plan(partial(run, sharing.blocks, sharing.scratch_bytes), q.device, tuple(arrays), masks)
+
+
+def _options_used(
+    arrays: Mapping[str, Array], options: Options, mirrors: Mapping[str, int]
+) -> OptionLevel:
+    """The least that the kernel must offer; options.cuh says what each level leaves out."""
+    if (
+        arrays.keys() - _PLAIN_ARRAYS - _APPEND_ARRAYS
+        or options.softcap
+        or options.batch_invariant
+        or arrays["out"].dtype == "fp8_e4m3"
+        or "seq_lens_mirror" not in mirrors
+    ):
+        return OptionLevel.ALL
+    return OptionLevel.APPEND if "new_k" in arrays else OptionLevel.NONE
 
 
 def _sizes(arrays: Mapping[str, Array], problem: Problem) -> dict[str, int]:

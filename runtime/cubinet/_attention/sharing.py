@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._scratch import SCRATCH_SIZES
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 _SLACK = 2048  # columns are stored in groups of 32, and the last group may be partly used
 _MAX_PARTS = 255  # the kernel numbers a job's parts in a byte
+_WIDEST_JOB = 8  # units; each warp then has one to itself
 
 # A wide job reads longer runs of memory, but there are fewer jobs, so each has more parts to merge.
 _PARTS_PER_JOB = 5
@@ -21,6 +23,14 @@ _FEW_TOKENS = 512
 
 # With batch_invariant the kernel must not depend on max_q_len, which the other sequences set.
 _INVARIANT_DRAFTS = 4
+
+
+class OptionLevel(IntEnum):
+    """The values of a kernel's `options` fact."""
+
+    NONE = 0
+    APPEND = 1
+    ALL = 2
 
 
 class Sharing(NamedTuple):
@@ -38,10 +48,11 @@ def share_work(
     ragged: bool,
     appends: bool,
     invariant: bool,
+    options: OptionLevel,
 ) -> Sharing:
     any_drafts = invariant and problem.mode == "draft"
     rows = problem.group * (_INVARIANT_DRAFTS if any_drafts else problem.max_queries)
-    kernel = _narrowest_kernel(kernels, rows)
+    kernel = _fastest_kernel(kernels, rows, options)
     facts = kernel.facts
 
     # Each block has two slots for partial results, or two runs of them with batch_invariant.
@@ -68,7 +79,7 @@ def share_work(
         {
             "job_units_log2": job_units.bit_length() - 1,
             "blocks_reciprocal": 2**32 // blocks + 1,
-            "job_overhead": _job_overhead(facts["rows"], appends, invariant),
+            "job_overhead": _job_overhead(facts["rows"], job_units, appends, invariant),
             "invariant_parts": invariant_parts,
             "slot_columns": unit_columns * job_units,
             "tile_beams": _tile_beams(problem, facts["rows"]) if problem.mode == "beam" else 0,
@@ -76,9 +87,13 @@ def share_work(
     )
 
 
-def _narrowest_kernel(kernels: Iterable[Kernel], rows: int) -> Kernel:
-    by_rows = sorted(kernels, key=lambda kernel: kernel.facts["rows"])
-    return next((kernel for kernel in by_rows if kernel.facts["rows"] >= rows), by_rows[-1])
+def _fastest_kernel(kernels: Iterable[Kernel], rows: int, options: OptionLevel) -> Kernel:
+    """The one with the lowest tile that holds the rows, or else with the tallest."""
+    offered = {(k.facts["rows"], k.facts.get("options", OptionLevel.ALL)): k for k in kernels}
+    for (tile_rows, level), kernel in sorted(offered.items()):
+        if tile_rows >= rows and level in (options, OptionLevel.ALL):
+            return kernel
+    return offered[max(offered)]
 
 
 def _job_units(units: int, problem: Problem, blocks: int, most: int, appends: bool) -> int:
@@ -90,9 +105,10 @@ def _job_units(units: int, problem: Problem, blocks: int, most: int, appends: bo
     return min(units & -units, 1 << (min(wanted, most).bit_length() - 1))
 
 
-def _job_overhead(tile_rows: int, appends: bool, invariant: bool) -> int:
+def _job_overhead(tile_rows: int, job_units: int, appends: bool, invariant: bool) -> int:
     """In steps. Too little leaves the blocks with many short jobs behind, too much the others."""
-    return 1 + (tile_rows > 8) + appends + invariant
+    warps_wait_for_append = appends and job_units < _WIDEST_JOB
+    return 1 + (tile_rows > 8) + warps_wait_for_append + invariant
 
 
 def _tile_beams(problem: Problem, tile_rows: int) -> int:

@@ -15,6 +15,7 @@ __device__ __forceinline__ int opaque(int value) {
   return value;
 }
 
+// As an overload, it would make every call with an unsigned value ambiguous.
 __device__ __forceinline__ float opaque_float(float value) {
   asm volatile("" : "+f"(value));
   return value;
@@ -28,10 +29,20 @@ __device__ __forceinline__ T* opaque(T* pointer) {
 
 __device__ __forceinline__ int lane() { return opaque(threadIdx.x) & (kLanes - 1); }
 
-// The shuffle tells the compiler that all lanes agree, and so that branches on it do not diverge.
-// All lanes must call it.
+// For a value on which all lanes agree anyway. Otherwise ptxas cannot know that, and guards every
+// later shuffle and barrier against divergence, which costs instructions and registers.
+__device__ __forceinline__ bool agreed(bool value) { return __all_sync(kAllLanes, value); }
+__device__ __forceinline__ int agreed(int value) { return __reduce_max_sync(kAllLanes, value); }
+
+// The shuffle does the same for the warp's number. All lanes must call it.
 __device__ __forceinline__ int uniform_warp() {
   return __shfl_sync(kAllLanes, threadIdx.x / kLanes, 0);
+}
+
+template <class T>
+__device__ __forceinline__ T* shuffle_pointer(T* pointer, int source_lane) {
+  return reinterpret_cast<T*>(
+      __shfl_sync(kAllLanes, reinterpret_cast<unsigned long long>(pointer), source_lane));
 }
 
 // Gives every thread of the block the value that thread 0 has.

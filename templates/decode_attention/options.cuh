@@ -1,0 +1,27 @@
+// Most calls use none of the options below, or the append alone. Yet stepping over their code is a
+// fifth of what a short sequence costs, so such calls have kernels that know them to be absent.
+// These kernels also count on the lengths being mirrored, and on the group fitting one tile of
+// rows.
+#pragma once
+
+#include "config.cuh"
+
+namespace cubinet::attention {
+
+// `_options_used` in the runtime's plan.py must agree.
+template <class C>
+__device__ __forceinline__ Params without_absent_options(Params p) {
+  auto clear = [](auto&... options) { ((options = {}), ...); };
+  if constexpr (C::kOptions == Options::kNone) clear(p.new_k, p.rope_cos, p.positions_mirror);
+  if constexpr (C::kOptions != Options::kAll) {
+    clear(p.invariant_parts, p.softcap, p.out_is_fp8);
+    clear(p.seq_starts, p.seq_starts_mirror, p.sinks, p.sinks_mirror);
+    clear(p.k_scales, p.v_scales, p.out_scales);
+    clear(p.k_scales_mirror, p.v_scales_mirror, p.out_scales_mirror);
+    __builtin_assume(p.seq_lens_mirror);
+  }
+  if constexpr (C::kOptions == Options::kAppend) __builtin_assume(p.new_k);
+  return p;
+}
+
+}  // namespace cubinet::attention
