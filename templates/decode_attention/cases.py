@@ -45,6 +45,7 @@ class Case:
     scale: float | None = None
     scales: Literal["host", "device", "per_head"] | None = None
     fp8_out: bool = False
+    lse: bool = True
     append: bool = False
     rotary_dim: int = 0
     rope_interleaved: bool = False
@@ -91,7 +92,7 @@ def make_call(case: Case) -> Call:
         v_cache=cache(case, rng, v_table, read, written, spread),
         seq_lens=np.array(case.lengths, np.int32),
         out=np.full(q.shape, UNWRITTEN, DTYPES["fp8_e4m3" if case.fp8_out else case.dtype]),
-        lse_out=np.full(q.shape[:-1], UNWRITTEN, np.float32),
+        lse_out=np.full(q.shape[:-1], UNWRITTEN, np.float32) if case.lse else None,
         page_table=k_table,
         v_page_table=v_table if case.v_page_table else None,
         seq_starts=np.array(case.starts, np.int32) if case.starts else None,

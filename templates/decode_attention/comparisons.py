@@ -34,6 +34,8 @@ def result_comparisons(after: Call) -> Iterator[Comparison]:
         out = moved_towards(out, expected_out, slack)
     tokens = (*out.shape[:-2], -1)
     yield "out", out.reshape(tokens), expected_out.reshape(tokens), tolerance
+    if after.lse_out is None:
+        return
 
     # A logarithm's error is absolute, so both sides are shifted to make the reference 1.
     shift = np.where(np.isfinite(expected_lse), expected_lse - 1, 0)

@@ -42,6 +42,7 @@ def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
     appending = replace(plain_case(axes, (77, 0, 2, 16, 33, 200)), append=True)
     cases = {
         "plain": plain,
+        "no LSE": replace(plain, lse=False),
         "16 heads a group": replace(plain, q_heads=16, kv_heads=1, scale=0.05),
         "37 heads a group": replace(plain, q_heads=37, kv_heads=1),
         "window and left padding": replace(
@@ -51,7 +52,8 @@ def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
         "device scales and e4m3 output": replace(plain, scales="per_head", fp8_out=True),
         "batch invariance": replace(plain, batch_invariant=True),
         "append": appending,
-        "rotation": replace(appending, rotary_dim=plain.head_dim, scales="device"),
+        "rotation": replace(appending, rotary_dim=plain.head_dim),
+        "rotation and device scales": replace(appending, rotary_dim=16, scales="device"),
         "partial interleaved rotation": replace(
             appending,
             rotary_dim=plain.head_dim // 2 - 2,

@@ -32,5 +32,5 @@ def run(call: Call, catalog: cubinet.Catalog, gpu: Any) -> Call:
         for name, value in vars(call).items()
     }
     cubinet.decode_attention(**arguments, stream=gpu.stream, catalog=catalog)
-    written = ("out", "lse_out", "k_cache", "v_cache")
+    written = ["out", "k_cache", "v_cache"] + ["lse_out"] * (call.lse_out is not None)
     return replace(call, **{name: arguments[name].numpy() for name in written})

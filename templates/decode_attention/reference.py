@@ -20,7 +20,7 @@ class Call:
     v_cache: Array
     seq_lens: Array
     out: Array
-    lse_out: Array
+    lse_out: Array | None
     page_table: Array | None = None
     v_page_table: Array | None = None
     seq_starts: Array | None = None

@@ -51,7 +51,8 @@ def check(catalog, subject, arguments=None):
 def run(catalog, call, arguments=None):
     """Also checks that the call changes no byte of its allocations but those of its results."""
     arguments = arguments or upload(call)
-    results = ["out", "lse_out"] + ["k_cache", "v_cache"] * (call.new_k is not None)
+    results = ["out"] + ["lse_out"] * (call.lse_out is not None)
+    results += ["k_cache", "v_cache"] * (call.new_k is not None)
     before = surroundings(arguments, results)
     cubinet.decode_attention(**arguments, catalog=catalog)
     after = surroundings(arguments, results)

@@ -32,6 +32,7 @@ def random_case(axes, rng):
         scale=pick(0.02, 0.11) if maybe() else None,
         scales=pick(None, "host", "device", "per_head"),
         fp8_out=maybe(0.15),
+        lse=maybe(0.6),
         append=maybe(0.5),
         v_page_table=maybe(),
         masked_pages=maybe(0.2),
@@ -68,3 +69,17 @@ def random_case(axes, rng):
         starts = rng.integers(-2, np.array(case.lengths) + 3)
         case = replace(case, starts=tuple(starts.tolist()))
     return case
+
+
+def without_options(case):
+    """What is left runs on the kernels that offer no options, or the append alone."""
+    return replace(
+        case,
+        q_heads=min(case.q_heads, 8 * case.kv_heads),
+        starts=None,
+        sinks=False,
+        softcap=None,
+        scales=case.scales and "host",
+        fp8_out=False,
+        batch_invariant=False,
+    )

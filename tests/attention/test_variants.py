@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from .device import check, upload_strided
 from .family import MODES, VARIANTS, features, make_call, matrix_text, variant_name, variants_of
-from .random_cases import random_case
+from .random_cases import random_case, without_options
 
 pytestmark = pytest.mark.gpu
 every_variant = pytest.mark.parametrize("axes", VARIANTS, ids=variant_name)
@@ -32,12 +32,26 @@ def test_each_feature(catalog, axes):
 
 
 # Hypothesis draws only the seed: its own first few examples would all be nearly minimal.
+ten_examples = settings(max_examples=10, phases=[Phase.generate], report_multiple_bugs=False)
+
+
 @every_variant
-@settings(max_examples=10, phases=[Phase.generate], report_multiple_bugs=False)
+@ten_examples
 @given(seed=st.integers(0, 2**32))
 def test_random_features_lengths_and_strides(catalog, axes, seed):
     rng = np.random.default_rng([seed, zlib.crc32(variant_name(axes).encode())])
-    case = random_case(axes, rng)
+    check_strided(catalog, random_case(axes, rng), rng)
+
+
+@pytest.mark.parametrize("axes", variants_of("decode"), ids=variant_name)
+@ten_examples
+@given(seed=st.integers(0, 2**32))
+def test_random_calls_without_options(catalog, axes, seed):
+    rng = np.random.default_rng([seed, zlib.crc32(variant_name(axes).encode())])
+    check_strided(catalog, without_options(random_case(axes, rng)), rng)
+
+
+def check_strided(catalog, case, rng):
     call = make_call(case)
     arguments = upload_strided(call, rng)
     note(str(case))
@@ -86,7 +100,8 @@ def test_every_code_path_in_few_launches(catalog, axes):
     if axes["mode"] == "draft":
         everything = replace(everything, q_len=5, draft_counts=(5, 1, 0, 3), mask="tree")
     wide = replace(features.plain_case(axes, (300, 5)), q_heads=33, kv_heads=1)
-    for subject in split, everything, replace(wide, batch_invariant=True):
+    appending = replace(features.plain_case(axes, (90, 0, 7)), append=True, rotary_dim=16)
+    for subject in split, everything, appending, replace(wide, batch_invariant=True):
         check(catalog, subject)
     check(catalog, features.invalid_call(axes))
 
