@@ -1,5 +1,5 @@
-// The end of a stint for a warp that has all of a unit's tokens. It has nothing to merge, waits for
-// no other, and writes its 16-bit results at once.
+// The end of a stint for a warp that has all of a unit's tokens. It has nothing to merge, so it
+// writes its 16-bit results without waiting for the others.
 #pragma once
 
 #include "output.cuh"

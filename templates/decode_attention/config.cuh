@@ -87,12 +87,13 @@ struct Config : Variant {
   static constexpr int kStagedQueries = kDrafts || kBeams ? smaller(4, 512 / kHeadDim) : 1;
 
   // A stage holds K and V, and then some padded rows of results on their way out: 16 at once, to
-  // save barriers, where that takes little more room.
+  // save barriers, where that takes little more room and costs no warps.
+  static constexpr bool kHasSpareRoom = kHeadDim <= 128 && Variant::kSharedLimit > 200 * 1024;
   static constexpr int kStagedRows =
-      Rows > 8 && 16 * kHeadDim * 4 <= 2 * CacheTile::kBytes ? 16 : 8;
+      Rows > 8 && kHasSpareRoom && 16 * kHeadDim * 4 <= 2 * CacheTile::kBytes ? 16 : 8;
   static constexpr int kStageBytes =
-      larger(2 * CacheTile::kBytes, ceil_div(kStagedRows*(kHeadDim + 6) * 4, 128) * 128);
-  static constexpr int kWarpBytes = 2 * (kStageBytes + 8 * kTokens + 128) + 512;
+      larger(2 * CacheTile::kBytes, ceil_div(4 * kStagedRows * (kHeadDim + 6), 128) * 128);
+  static constexpr int kWarpBytes = 2 * (kStageBytes + 8 * kTokens) + 512;
   static constexpr int kUnitBytes = QueryTile::kBytes + kStagedQueries * kHeadDim * 8 + 256;
   static constexpr int kBlockBytes = kMirrorWords * 4 + 2 * kMaxBlocks * 16 + 1280;
   static constexpr int kRoom = Variant::kSharedLimit - kBlockBytes;

@@ -50,9 +50,11 @@ __device__ Route route_of(const Params& p, const Stint<C>& stint) {
 }
 
 // Left to themselves, a block's warps drift apart, and the memory idles while the last one ends.
-// A barrier at every step pays where they all read one unit, and only once the stint is not short.
+// A barrier at every step pays only where they all read one unit. Short stints have none.
+// Nor do beams, which gain nothing by it and have no register to spare.
 template <class C>
 __device__ void keep_together(const Params& p, int steps) {
+  if constexpr (C::kBeams) return;
   if (p.job_units_log2 == 0 ? steps >= 4 : steps % 8 == 0) __syncthreads();
 }
 
@@ -73,11 +75,10 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int claim) {
   }
 
   int next_claim = 0;
-  int nth_stint = 0;
   bool has_queries = true;  // the stint's Q is already on its way
   Ends ends;
   do {  // each stint
-    const Stint<C>& stint = pipeline.stint(nth_stint++);
+    const Stint<C>& stint = pipeline.coming_stint();
     auto rows = Rows<C>::of(p, stint);
     const Route route = route_of(p, stint);
     const bool pads = C::kOptions == Options::kNone && route == Route::kPadding;
@@ -106,7 +107,7 @@ __device__ int attend_share(const Params& p, SharedMemory<C>& smem, int claim) {
       has_queries = route == Route::kAlone;  // no other warp reads the buffer, so it is free now
       if (has_queries) {
         __syncwarp();
-        if (ends == Ends::kStint) fetch_queries(pipeline.stint(nth_stint));
+        if (ends == Ends::kStint) fetch_queries(pipeline.coming_stint());
         write_unit(p, pipeline, softmax, rows);
       } else if (pads) {
         write_padding(p, pipeline, rows);

@@ -25,7 +25,6 @@ template <class C>
 struct Stage {
   alignas(128) char data[C::kStageBytes];
   Pages<C> pages[C::kTokens];  // for the append
-  Step step;
 };
 
 // The step whose tile is the next to be copied.
@@ -41,6 +40,7 @@ struct alignas(16) Lookahead {
 template <class C>
 struct WarpMemory {
   Stage<C> stages[2];
+  Step steps[2];  // apart from the stages, whose alignment would pad them
   Stint<C> stints[2];
   Lookahead ahead;
   Pages<C> pages_ahead[kLanes];  // of the lookahead's tile, perhaps still on their way
@@ -54,7 +54,9 @@ class Pipeline {
   const int warp;
 
   __device__ Pipeline(const Params& p, WarpMemory<C>& memory, int warp)
-      : warp(warp), p(p), memory(memory) {}
+      : warp(warp), p(p), memory(memory) {
+    static_assert(sizeof(memory) <= C::kWarpBytes);
+  }
 
   // Starts the share's first tile, or returns false if there is none. Calls meanwhile(stint)
   // while the tile's pages are on their way.
@@ -72,8 +74,11 @@ class Pipeline {
     return true;
   }
 
-  // Copy what is needed first: that `advance` may overwrite it with the next but one.
-  __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
+  // The stint that the next `advance` enters. Copy what is needed first: that `advance` may
+  // overwrite it with the next but one.
+  __device__ const Stint<C>& coming_stint() const {
+    return stint(memory.ahead.nth_stint - (other_ends == Ends::kStint));
+  }
 
   // Moves on to the stage in flight, and refills the one just used. Returns what ends with it.
   // It always closes three groups of copies: whatever else the warp has begun, pages, and a tile.
@@ -97,7 +102,7 @@ class Pipeline {
     __syncwarp();
   }
 
-  __device__ const Step& step() const { return current().step; }
+  __device__ const Step& step() const { return memory.steps[stage]; }
   __device__ Pages<C> pages_of(int token) const { return current().pages[token]; }
   __device__ char* data_of(int any_warp) const {
     return (&memory - warp + any_warp)->stages[stage].data;
@@ -116,6 +121,7 @@ class Pipeline {
 
   __device__ Stage<C>& current() const { return memory.stages[stage]; }
   __device__ Stage<C>& other() const { return memory.stages[stage ^ 1]; }
+  __device__ Stint<C>& stint(int nth) const { return memory.stints[nth & 1]; }
 
   template <class Read>
   __device__ void look_up(Pages<C>& pages, Lookahead& ahead, const Stint<C>& of, Read read) {
@@ -154,10 +160,9 @@ class Pipeline {
     __syncwarp();
     look_up(memory.pages_ahead[lane()], ahead, stint(ahead.nth_stint), CopyToShared{});
     commit_copies();
-    if (lane() == 0) memory.ahead = ahead, other().step = step;
+    if (lane() == 0) memory.ahead = ahead, memory.steps[stage ^ 1] = step;
 
-    // An absent token's score is replaced, whatever its K. But its V is multiplied, if only by
-    // zero.
+    // An absent token's score is replaced, whatever its K. Its V is multiplied, if only by zero.
     const uint32_t k_smem = shared_address(other().data);
     copy_tile<Absent::kLeft>(k_smem, step.present, rows.k);
     copy_tile<Absent::kZeroed>(k_smem + C::CacheTile::kBytes, step.present, rows.v);

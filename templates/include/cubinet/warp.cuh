@@ -21,12 +21,6 @@ __device__ __forceinline__ float opaque_float(float value) {
   return value;
 }
 
-template <class T>
-__device__ __forceinline__ T* opaque(T* pointer) {
-  asm volatile("" : "+l"(pointer));
-  return pointer;
-}
-
 __device__ __forceinline__ int lane() { return opaque(threadIdx.x) & (kLanes - 1); }
 
 // For a value on which all lanes agree anyway. Otherwise ptxas cannot know that, and guards every
