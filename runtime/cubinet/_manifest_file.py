@@ -31,6 +31,8 @@ MAX_PARAMETER_BYTES = 32_764  # the driver's limit on a kernel's parameters
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _KERNEL_DEFAULTS = {f.name: f.default for f in fields(KernelInfo) if f.default is not MISSING}
 _KERNEL_COUNTS = [f.name for f in fields(KernelInfo) if f.type is int]
+# The keys that differ from cubin to cubin. A kernel's other keys are its launch.
+_OWN_KEYS = ("name", "registers", "spill_bytes", "stack_bytes")
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -43,12 +45,13 @@ class ManifestIndex:
     def __init__(self, folder: Path, digest: str | None = None) -> None:
         self._path = folder / MANIFEST_NAME
         with self._reading():
-            document: Json = {"fact_sets": []} | _read_document(self._path, digest)
+            document: Json = {"fact_sets": [], "launches": []} | _read_document(self._path, digest)
             self.matrix: Json = _get(document, "matrix", dict)
             families = _get(document, "families", dict)
             self.families = {name: _family(entry) for name, entry in families.items()}
             self._signatures = [_signature(rows) for rows in _get(document, "signatures", list)]
             self._fact_sets = [_facts(entry) for entry in _get(document, "fact_sets", list)]
+            self._launches: list[Json] = _get(document, "launches", list)
             self._entries: list[Json] = _get(document, "variants", list)
 
     def variants(self) -> tuple[Variant, ...]:
@@ -105,7 +108,8 @@ class ManifestIndex:
         return variant
 
     def _kernel(self, entry: Json) -> KernelInfo:
-        entry = _KERNEL_DEFAULTS | entry
+        launch = _look_up(entry, "launch", self._launches) if "launch" in entry else {}
+        entry = _KERNEL_DEFAULTS | launch | entry
         x, y, z = entry["cluster"]
         if any(type(extent) is not int or extent < 1 for extent in (x, y, z)):
             raise ValueError("'cluster' must be three positive integers")
@@ -151,13 +155,15 @@ def manifest_bytes(manifest: Manifest) -> bytes:
     # Kernels repeat these, so each is written once and named by its place in a table.
     signatures: dict[tuple[Parameter, ...], int] = {}
     fact_sets: dict[tuple[tuple[str, int], ...], int] = {}
+    launches: dict[tuple[tuple[str, object], ...], int] = {}
 
     def kernel_entry(kernel: KernelInfo) -> Json:
         entry = {k: v for k, v in vars(kernel).items() if _KERNEL_DEFAULTS.get(k) != v}
         facts = tuple(sorted(entry.pop("facts").items()))
         entry["signature"] = signatures.setdefault(entry.pop("parameters"), len(signatures))
         entry["fact_set"] = fact_sets.setdefault(facts, len(fact_sets))
-        return entry
+        own = {key: entry.pop(key) for key in _OWN_KEYS if key in entry}
+        return own | {"launch": launches.setdefault(tuple(entry.items()), len(launches))}
 
     def lines(entries: Iterable[object]) -> str:
         return "[" + ",".join(f"\n  {json.dumps(entry)}" for entry in entries) + "\n ]"
@@ -174,6 +180,7 @@ def manifest_bytes(manifest: Manifest) -> bytes:
         "families": json.dumps(families),
         "signatures": lines([vars(parameter) for parameter in s] for s in signatures),
         "fact_sets": lines(map(dict, fact_sets)),
+        "launches": lines(map(dict, launches)),
         "variants": lines(variants),
     }
     body = ",\n".join(f' "{key}": {text}' for key, text in sections.items())

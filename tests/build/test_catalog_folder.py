@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import cubinet
-from cubinet._manifest_file import ManifestIndex
+from cubinet._manifest_file import ManifestIndex, read_manifest
 from cubinet._misses import miss
 from cubinet._selection import Request
 from cubinet._targets import shared_limit
@@ -190,9 +190,6 @@ def test_add_rebuilds_held_variants_whose_family_has_moved_on(built):
     built.edit("kernels/tiny/family.toml", "[axes.width]", new_axis)
     built.edit(TEMPLATE, "32)", "{{ fast }} ? 128 : 64)")
     built.build("--add", "tiny:width=3,fast=true")
-    variants = built.manifest()["variants"]
-    assert [(v["axes"]["width"], v["kernels"][0]["threads"]) for v in variants] == [
-        (1, 64),
-        (2, 64),
-        (3, 128),
-    ]
+    variants = read_manifest(built.catalog).variants
+    threads = [(v.axes["width"], v.kernels[0].threads) for v in variants]
+    assert threads == [(1, 64), (2, 64), (3, 128)]

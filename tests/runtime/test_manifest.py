@@ -42,10 +42,19 @@ def test_a_manifest_reads_back_and_its_bytes_ignore_order(tmp_path_factory, list
     assert list(manifest.variants) == sorted(listed, key=lambda one: one.name)
 
 
-def test_variants_share_their_parameter_lists_and_facts(tmp_path):
+def test_variants_share_their_parameter_lists_facts_and_launches(tmp_path):
     many = [variant("sm_90a", *SAMPLE.kernels, size=size) for size in (16, 64, 128)]
     text = (write_catalog(tmp_path, *many) / "catalog.json").read_text()
-    assert text.count("f32*") == text.count("rows") == 1
+    assert text.count("f32*") == text.count("rows") == text.count("threads") == 1
+
+
+def with_launches_in_place(text):
+    document = json.loads(text)
+    launches = document.pop("launches")
+    for entry in document["variants"]:
+        for kernel_entry in entry["kernels"]:
+            kernel_entry |= launches[kernel_entry.pop("launch")]
+    return json.dumps(document).encode()
 
 
 @pytest.mark.parametrize(
@@ -55,9 +64,10 @@ def test_variants_share_their_parameter_lists_and_facts(tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace('"fact_set": 0', '"facts": {"rows": 8}').encode(),
+        with_launches_in_place,
         lambda text: json.dumps(json.loads(text), indent=4, sort_keys=True).encode(),
     ],
-    ids=["bom", "utf-16", "crlf", "facts in place", "reformatted"],
+    ids=["bom", "utf-16", "crlf", "facts in place", "launches in place", "reformatted"],
 )
 def test_a_manifest_that_was_saved_again_means_the_same(tmp_path, save):
     path = write_catalog(tmp_path, SAMPLE) / "catalog.json"
@@ -75,6 +85,7 @@ def test_a_manifest_that_was_saved_again_means_the_same(tmp_path, save):
         (SAMPLE.digest, "../../outside", "not a SHA-256"),
         ('"threads": 128', '"threads": -1', "'threads' is out of range"),
         ('"signature": 0', '"signature": 1', "no signature 1"),
+        ('"launch": 0', '"launch": 1', "no launch 1"),
         ('"name": "n"', '"name": "n "', "'n ' is not the name"),
         ('"i32"', '"i64"', "parameter n"),
         ('"offset": 8', '"offset": 4', "parameter n cannot lie"),
