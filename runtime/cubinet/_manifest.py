@@ -6,7 +6,7 @@ from typing import Any
 
 from ._spellings import AxisValue, format_axes, same_value
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_NAME = "catalog.json"
 CUBIN_FOLDER = "cubins"
 CATALOGS_PACKAGE = "cubinet_catalogs"  # a namespace package, with a folder for each packed catalog

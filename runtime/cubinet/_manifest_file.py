@@ -109,6 +109,8 @@ class ManifestIndex:
 
     def _kernel(self, entry: Json) -> KernelInfo:
         launch = _look_up(entry, "launch", self._launches) if "launch" in entry else {}
+        if not isinstance(launch, dict):
+            raise ValueError(f"launch {entry['launch']} must be dict, not {type(launch).__name__}")
         entry = _KERNEL_DEFAULTS | launch | entry
         x, y, z = entry["cluster"]
         if any(type(extent) is not int or extent < 1 for extent in (x, y, z)):

@@ -48,8 +48,8 @@ def test_variants_share_their_parameter_lists_facts_and_launches(tmp_path):
     assert text.count("f32*") == text.count("rows") == text.count("threads") == 1
 
 
-def with_launches_in_place(text):
-    document = json.loads(text)
+def as_format_1(text):
+    document = json.loads(text) | {"format": 1}
     launches = document.pop("launches")
     for entry in document["variants"]:
         for kernel_entry in entry["kernels"]:
@@ -64,10 +64,10 @@ def with_launches_in_place(text):
         lambda text: text.encode("utf-16"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace('"fact_set": 0', '"facts": {"rows": 8}').encode(),
-        with_launches_in_place,
+        as_format_1,
         lambda text: json.dumps(json.loads(text), indent=4, sort_keys=True).encode(),
     ],
-    ids=["bom", "utf-16", "crlf", "facts in place", "launches in place", "reformatted"],
+    ids=["bom", "utf-16", "crlf", "facts in place", "format 1", "reformatted"],
 )
 def test_a_manifest_that_was_saved_again_means_the_same(tmp_path, save):
     path = write_catalog(tmp_path, SAMPLE) / "catalog.json"
@@ -80,12 +80,13 @@ def test_a_manifest_that_was_saved_again_means_the_same(tmp_path, save):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "format 2.*upgrade cubinet"),
-        ('"format": 1', '"format": "1"', "'format' must be int"),
+        ('"format": 2', '"format": 3', "format 3.*upgrade cubinet"),
+        ('"format": 2', '"format": "2"', "'format' must be int"),
         (SAMPLE.digest, "../../outside", "not a SHA-256"),
         ('"threads": 128', '"threads": -1', "'threads' is out of range"),
         ('"signature": 0', '"signature": 1', "no signature 1"),
         ('"launch": 0', '"launch": 1', "no launch 1"),
+        ('"launches": [', '"launches": [null,', "launch 0 must be dict"),
         ('"name": "n"', '"name": "n "', "'n ' is not the name"),
         ('"i32"', '"i64"', "parameter n"),
         ('"offset": 8', '"offset": 4', "parameter n cannot lie"),
