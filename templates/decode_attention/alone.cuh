@@ -21,7 +21,7 @@ struct FinishedRows {
       };
       const float* tile = output.values[dim_tile][row_tile];
       const uint32_t matrices[] = {weighed(tile), weighed(tile + 2)};
-      if constexpr (kArch >= 90) {
+      if constexpr (kArch >= 90 && !detail::kPortable) {
         const uint4& column = columns[own % 8][2 * dim_tile + own / 8 % 2];
         store_matrices_transposed(shared_address(&column), matrices);
       } else {

@@ -101,3 +101,12 @@ def test_kernels_use_tensor_cores_and_asynchronous_copies(built):
             assert re.search(r"\b(LDGSTS|UTMALDG|UBLKCP)\b", code[kernel.name]), variant.name
             # A kernel that may start early has to wait for its predecessor itself.
             assert kernel.dependent_launch == ("ACQBULK" in code[kernel.name]), variant.name
+
+
+def test_plain_sm_90_keeps_to_the_instructions_of_sm_80(build_catalog):
+    """Otherwise the GPU tests on Hopper would miss code that older GPUs run."""
+    axes = dict(zip(AXES, SAMPLE["sm_80"][0], strict=True))
+    (cubin,) = build_catalog(matrix_text("sm_90", [axes])).glob("cubins/*.cubin")
+    listing = subprocess.check_output([nvdisasm(), "--print-code", cubin], text=True)
+    assert "HMMA" in listing
+    assert not re.findall(r"STSM|ACQBULK|E4M3", listing)
