@@ -7,6 +7,7 @@ timed too if they are installed. With -o, the calls' costs are added to the resu
 """
 
 import argparse
+import compileall
 import ctypes
 import math
 import statistics
@@ -156,6 +157,8 @@ def report(folder: str, output: Path | None) -> None:
         results.host_microseconds = by_family
         save(results, output)
 
+    # As pip does on installing. Without its bytecode, the import takes twice as long.
+    compileall.compile_dir(Path(cubinet.__file__).parent, quiet=2)
     command = [sys.executable, "-m", "benchmarks.host_costs", folder, "--cold-start"]
     starts = [float(subprocess.check_output(command)) for _ in range(COLD_STARTS)]
     spread = f"{min(starts):.0f} to {max(starts):.0f} in {COLD_STARTS} processes"
