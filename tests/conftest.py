@@ -3,8 +3,10 @@
 import fcntl
 import functools
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 import zlib
 from pathlib import Path
 
@@ -87,3 +89,12 @@ def build_catalog(tmp_path_factory):
         return catalog
 
     return build
+
+
+@pytest.fixture(scope="session")
+def machine_code():
+    """Disassembles a cubin."""
+    in_wheel = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
+    program = next(in_wheel, None) or shutil.which("nvdisasm") or pytest.skip("needs nvdisasm")
+    command = [program, "--print-code", "--no-dataflow"]
+    return lambda cubin: subprocess.check_output([*command, cubin], text=True)

@@ -1,12 +1,7 @@
 """Compiles a sample that covers every axis value and every target, and inspects the cubins."""
 
-import functools
 import re
-import shutil
-import subprocess
-import sysconfig
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -68,12 +63,6 @@ def built(build_catalog, target):
     return [(variant, folder / variant.path) for variant in variants]
 
 
-@functools.cache
-def nvdisasm():
-    in_wheel = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
-    return shutil.which("nvdisasm") or next(in_wheel, None) or pytest.skip("needs nvdisasm")
-
-
 def test_the_sample_covers_every_axis_value():
     declared = tomllib.loads((FAMILY_DIR / "family.toml").read_text())["axes"]
     columns = zip(*(row for rows in SAMPLE.values() for row in rows), strict=True)
@@ -91,9 +80,9 @@ def test_kernels_fit_without_spills(built, target):
 
 
 @every_target
-def test_kernels_use_tensor_cores_and_asynchronous_copies(built):
+def test_kernels_use_tensor_cores_and_asynchronous_copies(built, machine_code):
     for variant, cubin in built:
-        listing = subprocess.check_output([nvdisasm(), "--print-code", cubin], text=True)
+        listing = machine_code(cubin)
         _, *sections = re.split(r"^\.text\.(\w+):", listing, flags=re.MULTILINE)
         code = dict(zip(sections[::2], sections[1::2], strict=True))
         for kernel in variant.kernels:
@@ -103,10 +92,10 @@ def test_kernels_use_tensor_cores_and_asynchronous_copies(built):
             assert kernel.dependent_launch == ("ACQBULK" in code[kernel.name]), variant.name
 
 
-def test_plain_sm_90_keeps_to_the_instructions_of_sm_80(build_catalog):
+def test_plain_sm_90_keeps_to_the_instructions_of_sm_80(build_catalog, machine_code):
     """Otherwise the GPU tests on Hopper would miss code that older GPUs run."""
     axes = dict(zip(AXES, SAMPLE["sm_80"][0], strict=True))
     (cubin,) = build_catalog(matrix_text("sm_90", [axes])).glob("cubins/*.cubin")
-    listing = subprocess.check_output([nvdisasm(), "--print-code", cubin], text=True)
+    listing = machine_code(cubin)
     assert "HMMA" in listing
     assert not re.findall(r"STSM|ACQBULK|E4M3", listing)

@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from importlib import metadata
 
 import pytest
 
@@ -48,20 +47,14 @@ def compiler(request):
 
 
 @pytest.fixture(scope="module")
-def disassemble(build_catalog, compiler):
-    package = next(metadata.distributions(name="nvidia-cuda-nvdisasm"), None)
-    if package is None:
-        pytest.skip("nvidia-cuda-nvdisasm is not installed")
-    program = next(file.locate() for file in package.files if file.name == "nvdisasm")
-
+def disassemble(build_catalog, compiler, machine_code):
     @functools.cache
     def build_and_disassemble(family, arch, **axes):
         folder = build_catalog(
             matrix(family, [arch], **axes), templates=FAMILIES, compiler=compiler
         )
         (cubin,) = folder.glob("cubins/*.cubin")
-        command = [program, "--print-code", "--no-dataflow", cubin]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return machine_code(cubin)
 
     return build_and_disassemble
 
