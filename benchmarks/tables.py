@@ -66,7 +66,7 @@ def forms(results: Results) -> str:
         added = append - plain if append and plain else None
         ratio = case.ratio(BATCH_INVARIANT, OURS)
         rows.append(
-            [_text(name), _number(plain, ".1f"), _number(added, "+.1f"), _number(ratio, ".2f")]
+            [_text(name), _number(plain, ".1f"), _number(added, "+z.1f"), _number(ratio, ".2f")]
         )
         additions += [] if added is None else [added]
         ratios += [] if ratio is None else [ratio]
@@ -74,7 +74,7 @@ def forms(results: Results) -> str:
         [
             "**worst**",
             "",
-            _number(max(additions, default=None), "+.1f"),
+            _number(max(additions, default=None), "+z.1f"),
             _number(max(ratios, default=None), ".2f"),
         ]
     )
