@@ -1,12 +1,7 @@
 """Compiles a sample that covers every axis value, target and compiler, and inspects the cubins."""
 
-import functools
 import re
-import shutil
-import subprocess
-import sysconfig
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -29,12 +24,6 @@ SAMPLE = [
 SHARED_KIB = {"sm_80": 99, "sm_86": 99, "sm_89": 99, "sm_90a": 227, "sm_100": 227, "sm_120": 99}
 
 
-@functools.cache
-def nvdisasm():
-    in_wheel = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvdisasm")
-    return shutil.which("nvdisasm") or next(in_wheel, None) or pytest.skip("needs nvdisasm")
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_sample_covers_every_axis_value(family):
     declared = tomllib.loads((TEMPLATES / family / "family.toml").read_text())["axes"]
@@ -47,14 +36,14 @@ def test_the_sample_covers_every_axis_value(family):
 @pytest.mark.parametrize(
     ("target", "compiler", "values"), SAMPLE, ids=[f"{row[0]}-{row[1]}" for row in SAMPLE]
 )
-def test_kernels_fit_and_use_the_hardware(build_catalog, family, target, compiler, values):
+def test_kernels_fit_and_use_the_hardware(
+    build_catalog, machine_code, family, target, compiler, values
+):
     axes = dict(zip(AXES, values, strict=True))
     folder = build_catalog(matrix_text(target, family, [axes]), compiler=compiler)
     (variant,) = read_manifest(folder).variants
     assert variant.total_shared_bytes <= SHARED_KIB[target] * 1024
-    listing = subprocess.check_output(
-        [nvdisasm(), "--print-code", folder / variant.path], text=True
-    )
+    listing = machine_code(folder / variant.path)
     _, *sections = re.split(r"^\.text\.(\w+):", listing, flags=re.MULTILINE)
     code = dict(zip(sections[::2], sections[1::2], strict=True))
 
