@@ -7,7 +7,7 @@ from .._arrays.interchange import ITEM_BYTES, Layout, dense_strides
 from .._errors import ArgumentError
 from . import shapes
 from .call import Array, Call
-from .declaration import POSITIVE, Argument, Input, Option, Result, Updated
+from .declaration import POSITIVE, Argument, Input, Memory, Option, Result, Updated
 from .overlap import overlaps_itself
 from .tracing import fixed, where
 
@@ -41,9 +41,17 @@ def is_made(declared: Argument, given: Collection[str]) -> bool:
     return isinstance(declared, Result) and declared.made_with in (None, *given)
 
 
-def alignment(declared: Input, dtype: str) -> int:
+def memory_of(declared: Input, rank: int, sizes: Mapping[str, Any]) -> Memory:
+    """What is asked of an array with so many axes."""
+    for pattern in declared.shapes.split("|") if declared.memory_along else ():
+        if len(shapes.expand(pattern, sizes)) == rank:
+            return declared.memory_along.get(pattern.split()[-1], declared.memory)
+    return declared.memory
+
+
+def alignment(memory: Memory, dtype: str) -> int:
     """In bytes."""
-    return max(declared.memory.aligned_bytes, declared.memory.aligned_items * ITEM_BYTES[dtype])
+    return max(memory.aligned_bytes, memory.aligned_items * ITEM_BYTES[dtype])
 
 
 def check_arrays(
@@ -78,8 +86,9 @@ def check_arrays(
             )
         if is_written(declared[name], given) and is_read_only:
             raise ArgumentError(f"{name} is written, so it cannot be a read-only array")
-        _check_strides(name, declared[name], arrays[name], is_written(declared[name], given))
-        if declared[name].memory.contiguous and shape:  # so that nothing is worked out from it
+        memory = memory_of(declared[name], len(shape), sizes)
+        _check_strides(name, memory, arrays[name], is_written(declared[name], given))
+        if memory.contiguous and shape:  # so that nothing is worked out from it
             arrays[name] = _array(shape, (*strides[:-1], 1), dtype)
 
     for name, result in declared.items():
@@ -98,11 +107,11 @@ def _array(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> Arra
     return Array(shape, used, dtype)
 
 
-def _check_strides(name: str, declared: Input, array: Array, written: bool) -> None:
+def _check_strides(name: str, memory: Memory, array: Array, written: bool) -> None:
     shape, strides, dtype = array
     if 0 in shape or not shape:
         return
-    memory, least = declared.memory, alignment(declared, dtype)
+    least = alignment(memory, dtype)
     if memory.contiguous and strides[-1] != where(shape[-1] > 1, 1, 0):
         raise ArgumentError(f"{name} must be contiguous in its last axis, not strided {strides}")
     items = least // ITEM_BYTES[dtype]

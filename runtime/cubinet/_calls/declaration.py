@@ -49,6 +49,8 @@ class Input(Argument):
     _: KW_ONLY
     # Its shapes where the argument of that name is given. The first that applies counts.
     shapes_with: Mapping[str, str] = field(default_factory=dict)
+    # Its memory where its last axis is the dimension of that name.
+    memory_along: Mapping[str, Memory] = field(default_factory=dict)
     written_with: str | None = None  # the argument that makes the call write to it too
     may_be: str | None = None  # the argument whose very elements it may be, although it is written
     may_be_with: str | None = None  # if so, only where this argument is given

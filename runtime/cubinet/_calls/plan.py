@@ -18,7 +18,7 @@ from .._loader.parameters import picker
 from .._loader.recording import RECORDINGS, note
 from .._loader.scratch import SCRATCH_SIZES
 from .call import Array, Call, Launch
-from .checks import alignment, check_arrays, check_combination, is_written
+from .checks import alignment, check_arrays, check_combination, is_written, memory_of
 from .declaration import Input, Option, Result
 from .definition import Definition
 from .overlap import same_elements, share_memory, span
@@ -134,7 +134,10 @@ def make_plan(
     form = Form(
         device=device,
         names=names,
-        alignments=tuple(alignment(declared[n], array.dtype) for n, array in call.arrays.items()),
+        alignments=tuple(
+            alignment(memory_of(declared[name], len(shape), call.sizes), dtype)
+            for name, (shape, _, dtype) in call.arrays.items()
+        ),
         aliases=frozenset(aliases),
         results_of=picker([*map(names.index, results)]),
         workspace=names.index("workspace") if "workspace" in names else None,

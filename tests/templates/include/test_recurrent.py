@@ -28,6 +28,11 @@ RECURRENT_USES = {
         state.multiply_by(state.change_scale(4));
         state.store({reinterpret_cast<char*>(floats), 128, ints[1]});
     """,
+    "delta_gates": """
+        const DeltaGates gates{ints[0] != 0, ints[1] != 0, ints[2] != 0};
+        const float log2_decay = gates.log2_decay(floats[0], gates.rate(floats[1]), floats[2]);
+        floats[3] = log2_decay * gates.beta(floats[3]) * gates.norm_factor(floats[4]);
+    """,
     "chunk_decay": """
         ChunkDecay<16, 8> sums;
         for (int i = 0; i < 2; ++i) sums.append(i, floats[2 * threadIdx.x + i]);
