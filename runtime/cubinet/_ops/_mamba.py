@@ -4,11 +4,8 @@ from collections.abc import Mapping
 
 from .._calls.call import Call
 from .._calls.declaration import INTERVAL, STRIDED, TILES, Argument, Input, flag
-from .._calls.tracing import minimum
 from .._errors import ArgumentError
-
-STATE_DTYPES = "fp32", "bf16", "fp16"
-MOST_SLOTS = 2**31  # so that no negative slot passes for one
+from ._states import check_pool, slot_count
 
 _SCALARS = "fp32", "x"
 
@@ -32,15 +29,7 @@ def check(call: Call) -> None:
         raise ArgumentError(
             f"x has {sizes['heads']} heads, not a multiple of B's {sizes['groups']} groups"
         )
-    if (
-        "slots" in sizes
-        and "state_slots" not in call.arrays
-        and sizes["slots"] < sizes["sequences"]
-    ):
-        raise ArgumentError(
-            f"states has {sizes['slots']} slots, but without state_slots it needs one for each of "
-            f"the {sizes['sequences']} sequences"
-        )
+    check_pool(call)
 
 
 def axes(call: Call) -> Mapping[str, object]:
@@ -59,7 +48,7 @@ def parameters(call: Call) -> dict[str, int | float]:
         "sequences": sizes["sequences"],
         "heads": sizes["heads"],
         "group_heads": sizes["heads"] // sizes["groups"],
-        "slots": minimum(sizes.get("slots", MOST_SLOTS), MOST_SLOTS),
+        "slots": slot_count(call),
         "dt_softplus": call.options["dt_softplus"],
         "dt_min": dt_min,
         "dt_max": dt_max,

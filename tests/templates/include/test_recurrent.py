@@ -12,6 +12,10 @@ from tests.support.paths import TEMPLATES
 RECURRENT_USES = {
     "sequences": "*ints = Sequences{ints, 3, 0, 99}.first_from(ints[4]).sequence;",
     "slots": "*floats = Slots::fill_value(Slots{ints, 8}.of_bypassing_l1(blockIdx.x));",
+    "drafts": """
+        const DraftSlots drafts{Slots{ints, 8}, ints + 8, 4, 4, 3};
+        ints[threadIdx.x] = drafts.after(blockIdx.x, 2, drafts.start(blockIdx.x));
+    """,
     "ranges": "*ints = Ranges{4, 32, 32, 1}.at({ints, 3, 0, 99}, blockIdx.x).end;",
     "chunks": """
         const Range range{0, 0, 99, 0, true};

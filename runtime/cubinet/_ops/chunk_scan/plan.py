@@ -8,7 +8,7 @@ from ..._calls.call import Call, Facts, Launch, Tiling
 from ..._calls.tracing import ceil_div, minimum, untraced, where
 from ..._loader.scratch import SCRATCH_SIZES
 from .. import _mamba
-from .declaration import MAX_TOKENS, tokens_of
+from .._states import MAX_TOKENS, STATE_DTYPES, tokens_of
 from .ranges import Batch, Boundaries, choose_ranges
 
 _TOKEN_ARRAYS = "x", "dt", "B", "C", "z", "out"
@@ -76,7 +76,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     for name in _STATES:
         pointers[name] = array = "states" if in_place else name
         values |= call.named_strides(array, name, "slot head row", in_bytes=True)
-        values[f"{name}_type"] = _mamba.STATE_DTYPES.index(call.dtype(array) or "fp32")
+        values[f"{name}_type"] = STATE_DTYPES.index(call.dtype(array) or "fp32")
     for name in _TOKEN_ARRAYS:
         outer, token, head = _token_strides(call, name)
         skip = 0 if is_packed else outer - sizes["length"] * token

@@ -1,7 +1,8 @@
 """What makes a `scan_step` call valid."""
 
 from ..._calls.declaration import HALF, TILES, Argument, Input, Result, Updated
-from .._mamba import RECURRENCE, STATE_DTYPES, check
+from .._mamba import RECURRENCE, check
+from .._states import STATE_DTYPES
 
 __all__ = ["ARGUMENTS", "REQUIRED", "VARYING", "check"]
 
