@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from .._calls.call import Call
 from .._calls.declaration import FINITE, STRIDED, TILES, Argument, Input, flag
-from .._calls.tracing import minimum
 from .._errors import ArgumentError
-from ._mamba import MOST_SLOTS
+from ._states import check_pool, slot_count
 
 STATE = "value_heads value_dim key_dim"  # the axes of one sequence's
 
@@ -47,15 +46,7 @@ def check(call: Call) -> None:
         )
     if _has_bias_by_channel(call) and not decays_by_channel(call):
         raise ArgumentError("dt_bias has a value for each key channel, but g only for each head")
-    if (
-        "slots" in sizes
-        and "state_slots" not in call.arrays
-        and sizes["slots"] < sizes["sequences"]
-    ):
-        raise ArgumentError(
-            f"states has {sizes['slots']} slots, but without state_slots it needs one for each of "
-            f"the {sizes['sequences']} sequences"
-        )
+    check_pool(call)
 
 
 def axes(call: Call) -> Mapping[str, object]:
@@ -75,7 +66,7 @@ def parameters(call: Call) -> dict[str, int | float]:
         "sequences": sizes["sequences"],
         "value_heads": sizes["value_heads"],
         "group_heads": sizes["value_heads"] // sizes["key_heads"],
-        "slots": minimum(sizes.get("slots", MOST_SLOTS), MOST_SLOTS),
+        "slots": slot_count(call),
         "scale": call.option("scale", sizes["key_dim"] ** -0.5),
         "normalize_qk": call.options["normalize_qk"],
         "beta_sigmoid": call.options["beta_sigmoid"],
