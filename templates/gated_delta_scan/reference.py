@@ -29,7 +29,7 @@ class Tokens(NamedTuple):
 
 
 def recurrence(state: Floats, tokens: Tokens) -> Floats:
-    """Advances one sequence's `state` [heads, value_dim, key_dim] in place, and returns each S·q."""
+    """Advances one sequence's `state` [heads, value_dim, key_dim] in place; returns each S·q."""
     out = np.empty_like(tokens.v)
     for t, (q, k, v, decay, beta) in enumerate(zip(*tokens, strict=True)):
         state *= decay[:, None]

@@ -1,0 +1,68 @@
+"""Runs calls on the GPU through PyTorch, and judges what they wrote."""
+
+import numpy as np
+
+from cubinet_build.harness.accuracy import worst_row_error
+from tests.support.tensors import to_host, torch
+
+from ..mamba import device as mamba
+from ..mamba.device import Upload, run, same_bits
+from .family import INPUTS, comparisons, sequence_spans
+
+__all__ = ["Upload", "run", "same_bits"]
+
+
+def scattered(call, seed):
+    """Layouts with the axes in any order, gaps between them, and only the alignment needed."""
+    layout = mamba.scattered(seed)
+    roles = dict.fromkeys(("q", "k", "v"), "x") | {"beta": "dt"}  # whose rules they follow
+    roles["g"] = "x" if call["g"].ndim == call["q"].ndim else "dt"
+    roles["dt_bias"] = "x" if np.ndim(call.get("dt_bias")) == 2 else "A"
+    return lambda name, array: layout(roles.get(name, name), array)
+
+
+def as_one_projection(arguments):
+    """With the inputs side by side in each token's row, as a layer's projection leaves them. They
+    must all have q's type. `beta` comes one element further on, so that it is not aligned."""
+    token_axes = arguments["beta"].ndim - 1
+    rows = [arguments[name].flatten(token_axes) for name in INPUTS]
+    rows.insert(-1, torch.full_like(rows[0][..., :1], np.nan))
+    widths = [row.shape[-1] for row in rows]
+    padding = 8 - sum(widths) % 8
+    projection = torch.cat([*rows, torch.full_like(rows[0][..., :padding], np.nan)], -1)
+    *views, _, beta, _ = projection.split([*widths, padding], -1)
+    return arguments | {
+        name: view.view(arguments[name].shape)
+        for name, view in zip(INPUTS, [*views, beta], strict=True)
+    }
+
+
+def written(arguments):
+    """The results of a call whose arrays are not those of an Upload."""
+    return {name: to_host(arguments[name]) for name in ("out", "states")}
+
+
+def check(operation, call, scatter=None):
+    """`scatter` seeds the arrays' layouts; without it they are dense."""
+    __tracebackhide__ = True
+    placement = {} if scatter is None else {"layout": scattered(call, scatter)}
+    results = run(operation, call, **placement)
+    assert_right(call, results)
+    return results
+
+
+def assert_right(call, results):
+    __tracebackhide__ = True
+    faults = []
+    for name, result, reference, tolerance in comparisons.comparisons(call, results):
+        errors = np.array([*map(worst_row_error, result, reference)])
+        if len(wrong := np.flatnonzero(errors > tolerance)):
+            faults.append(
+                f"{name}: {len(wrong)} of {len(errors)} rows err by more than {tolerance}, the "
+                f"worst (row {errors.argmax()}) by {errors.max():.3g}; the first are {wrong[:12]}"
+            )
+    assert not faults, "\n".join(faults)
+    if "states" in call:
+        named = call.get("state_slots", range(len([*sequence_spans(call)])))
+        others = np.setdiff1d(np.arange(len(call["states"])), named)
+        assert same_bits(results["states"][others], call["states"][others]), "other slots changed"
