@@ -1,0 +1,97 @@
+// The dot products among a chunk's keys and queries, in one warp's registers.
+//
+// The chunk is four groups of eight tokens. One mma.sync multiplies a group's keys and queries by
+// another group's keys, so only the ten blocks on and below the diagonal are computed.
+#pragma once
+
+#include <cubinet/matrix_load.cuh>
+#include <cubinet/mma.cuh>
+#include <cubinet/shared.cuh>
+
+#include "views.cuh"
+
+namespace cubinet::gated_delta_scan {
+
+constexpr int kGroups = kChunk / 8;
+
+// In a block of 8 × 8, a lane has one row, and this column and the next.
+__device__ __forceinline__ int block_row() { return lane() / 4; }
+__device__ __forceinline__ int block_column() { return lane() % 4 * 2; }
+
+// 16 channels of a group: its keys above its queries, as a left operand.
+struct GroupVectors {
+  uint32_t regs[4];  // keys, queries, and both again eight channels on
+
+  __device__ static GroupVectors load(const Tiles& tiles, int group, int channel) {
+    const int row = lane() / 8 % 2 * kChunk + lane() % 8, byte = 2 * channel + lane() / 16 * 16;
+    GroupVectors vectors;
+    load_matrices(vectors.regs, shared_address(tiles.keys_and_queries) +
+                                    KeyQueryTile::offset(row, byte) +
+                                    KeyQueryTile::offset(8 * group, 0));
+    return vectors;
+  }
+
+  __device__ void times_keys(float (&block)[4], const GroupVectors& other) const {
+    mma<Value>(block, regs, {other.regs[0], other.regs[2]});
+  }
+  __device__ void times_own_queries(float (&block)[4]) const {
+    mma<Value>(block, regs, {regs[1], regs[3]});
+  }
+};
+
+// What multiplies the key and the query of the lane's token.
+struct Norms {
+  float key, query;
+};
+
+struct DotProducts {
+  static constexpr int kKey = 0, kQuery = 2;  // where a block's two results of each kind start
+
+  float blocks[kGroups][kGroups][4]{};  // by row and column; [kKey] is k·k, and [kQuery] q·k
+  float query_blocks[kGroups][4]{};     // on the diagonal, and only to normalise; [kQuery] is q·q
+
+  __device__ Norms norms(const Params& p) const {
+    if (!p.normalize_qk) return {1, p.scale};
+    const int source = lane() % 8 * 4 + lane() % 8 / 2, is_odd = block_row() % 2;
+    float key = 0, query = 0;
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      auto take = [&](float& square, const float* two) {
+        const float diagonal = __shfl_sync(kAllLanes, is_odd ? two[1] : two[0], source);
+        if (lane() / 8 == i) square = diagonal;
+      };
+      take(key, blocks[i][i] + kKey), take(query, query_blocks[i] + kQuery);
+    }
+    return {gates_of(p).norm_factor(key), gates_of(p).norm_factor(query) * p.scale};
+  }
+
+  // Turns k·k into A and q·k into P. A row takes its token's norms, a column its token's
+  // `column_factor`, and each element decay(row group, column group, 0 or 1). What lies above the
+  // diagonal becomes zero, and so does A's diagonal.
+  template <class Decay>
+  __device__ void weigh(Norms norms, float column_factor, Decay decay) {
+    Norms rows[kGroups];
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      rows[i] = {__shfl_sync(kAllLanes, norms.key, 8 * i + block_row()),
+                 __shfl_sync(kAllLanes, norms.query, 8 * i + block_row())};
+    }
+    const int below = block_row() - block_column();
+#pragma unroll
+    for (int j = 0; j < kGroups; ++j) {
+#pragma unroll
+      for (int e = 0; e < 2; ++e) {
+        const float column = __shfl_sync(kAllLanes, column_factor, 8 * j + block_column() + e);
+#pragma unroll
+        for (int i = j; i < kGroups; ++i) {
+          const float both = column * decay(i, j, e);
+          float &a = blocks[i][j][kKey + e], &score = blocks[i][j][kQuery + e];
+          a = i > j || below > e ? a * rows[i].key * both : 0;
+          score = i > j || below >= e ? score * rows[i].query * both : 0;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace cubinet::gated_delta_scan

@@ -1,0 +1,165 @@
+// How chunks pass between the producers and the state warps on Hopper: mbarriers, and TMA. A short
+// chunk goes by the producer's own copies, because the tokens after it must be neither read nor
+// written. portable/pipeline.cuh has the same types for the other targets.
+#pragma once
+
+#include <cubinet/fences.cuh>
+#include <cubinet/roles.cuh>
+#include <cubinet/tensor_copy.cuh>
+
+#include "../tiles.cuh"
+
+namespace cubinet::gated_delta_scan {
+
+// With 16 warps each thread starts with 128 registers. The state needs more, and the producers can
+// spare them.
+constexpr int kLaunchRegisters = 128;
+constexpr int kStateRegisters = kThreads == 512 ? 160 : kLaunchRegisters;
+
+__device__ __forceinline__ void become_state_warp() {
+  detail::set_registers<kStateRegisters, kLaunchRegisters>();
+}
+
+__device__ __forceinline__ void become_producer(const Params& p) {
+  detail::set_registers<2 * kLaunchRegisters - kStateRegisters, kLaunchRegisters>();
+  auto prefetch = [](const auto&... maps) { (prefetch_tensor_map(maps), ...); };
+  if (threadIdx.x == kThreads - 1 && p.tokens) prefetch(p.k_map, p.q_map, p.v_map, p.out_map);
+}
+
+struct Barriers {
+  uint64_t words[3][kStages];
+
+  // Every thread arrives, after its own fence: racecheck cannot follow one arrival for a warp.
+  __device__ void init() {
+    for (int stage = 0; stage < kStages; ++stage) {
+      has_keys(stage).init(1), full(stage).init(kLanes), empty(stage).init(kStateThreads);
+    }
+    fence_barrier_init();
+  }
+
+  // TMA has brought K and Q, which is all that preparing needs.
+  __device__ Barrier has_keys(int stage) const { return {shared_address(&words[0][stage])}; }
+  // The chunk is prepared, and has its values.
+  __device__ Barrier full(int stage) const { return {shared_address(&words[1][stage])}; }
+  // The state warps are done, and the outputs are in the values' place.
+  __device__ Barrier empty(int stage) const { return {shared_address(&words[2][stage])}; }
+};
+
+// Waits for a barrier's next phase. Each bit of `parities` follows one barrier.
+__device__ __forceinline__ void wait_for_next(Barrier barrier, uint32_t& parities, int bit) {
+  barrier.wait(Parity{parities >> bit & 1});
+  parities ^= 1 << bit;
+}
+
+// The state warps' end of all the stages.
+struct ConsumerEnd {
+  const Barriers& barriers;
+  uint32_t parities = 0;
+
+  __device__ void wait_until_full(int stage) {
+    wait_for_next(barriers.full(stage), parities, stage);
+  }
+
+  __device__ void release(int stage) const {
+    fence_async_shared();
+    barriers.empty(stage).arrive();
+  }
+};
+
+// A producer's end of its own stage.
+struct ProducerEnd {
+  const Barriers& barriers;
+  int stage;
+  TileCopier copier;
+  uint32_t parities = 0;
+
+  __device__ void start_loads(const Chunk& chunk) const {
+    if (!is_whole(chunk)) {
+      finish_stores();
+      return copier.start_loads(chunk);
+    }
+    const Params& p = copier.p;
+    const Corner at = corner_of(chunk);
+    if (detail::is_elected()) {
+      const bool has_outputs = copier.item.has_outputs();
+      barriers.has_keys(stage).arrive_and_expect_bytes((1 + has_outputs) * KeyTile::kBytes);
+      load_keys_or_queries(0, p.k_map, at);
+      if (has_outputs) load_keys_or_queries(kChunk, p.q_map, at);
+      wait_bulk_sources<0>();
+      if (copier.item.has_values()) {
+        barriers.full(stage).expect_bytes(2 * kChunk * copier.item.slice.rows);
+        for_each_value_box(at, [&](uint32_t to_smem, const int (&corner)[4]) {
+          load_tensor(to_smem, p.v_map, corner, barriers.full(stage));
+        });
+      }
+    }
+    __syncwarp();
+  }
+
+  __device__ void wait_for_keys(const Chunk& chunk) {
+    if (!is_whole(chunk)) return copier.finish_loads();
+    wait_for_next(barriers.has_keys(stage), parities, 0);
+  }
+
+  __device__ void hand_over() const {
+    fence_async_shared();
+    barriers.full(stage).arrive();
+  }
+
+  __device__ void wait_until_empty() { wait_for_next(barriers.empty(stage), parities, 1); }
+
+  __device__ void store_outputs(const Chunk& chunk) const {
+    if (!is_whole(chunk)) return copier.store_outputs(chunk);
+    const Corner at = corner_of(chunk);
+    if (detail::is_elected()) {
+      for_each_value_box(at, [&](uint32_t from_smem, const int (&corner)[4]) {
+        store_tensor(copier.p.out_map, corner, from_smem);
+      });
+      commit_bulk_stores();
+    }
+    __syncwarp();
+  }
+
+  // Waits until the outputs have left the stage.
+  __device__ void finish_stores() const {
+    wait_bulk_sources<0>();
+    __syncwarp();
+  }
+
+ private:
+  // A box is kChunk tokens by one panel of a tile, at [batch, token, head, value].
+  struct Corner {
+    int batch, token;
+  };
+
+  __device__ static bool is_whole(const Chunk& chunk) {
+    return warp_uniform(chunk.scanned_tokens == kChunk);
+  }
+
+  __device__ Corner corner_of(const Chunk& chunk) const {
+    const int batch = copier.p.cu_seq_lens ? 0 : chunk.sequence;
+    return {batch, chunk.first_token - batch * copier.p.length};
+  }
+
+  __device__ void load_keys_or_queries(int row, const TensorMap& map, Corner at) const {
+    const uint32_t tile_smem = shared_address(copier.tiles.keys_and_queries);
+#pragma unroll
+    for (int column = 0; column < kKeyDim; column += kPanelValues) {
+      load_tensor(tile_smem + KeyQueryTile::offset(row, 2 * column), map,
+                  {at.batch, at.token, copier.key_head(), column}, barriers.has_keys(stage));
+    }
+  }
+
+  template <class Visit>
+  __device__ void for_each_value_box(Corner at, Visit visit) const {
+    const Slice slice = copier.item.slice;
+#pragma unroll
+    for (int row = 0; row < kRows; row += kPanelValues) {
+      if (row > 0 && row >= slice.rows) break;
+      visit(shared_address(copier.tiles.values) + ValueTile::offset(0, 2 * row),
+            {at.batch, at.token, slice.head, slice.first_row + row});
+    }
+  }
+};
+
+}  // namespace cubinet::gated_delta_scan

@@ -1,0 +1,60 @@
+// The kernel's parameters, in the small structs that the shared recurrent headers take. They are
+// built where they are used, so they hold no registers in between.
+#pragma once
+
+#include <cubinet/recurrent/delta_gates.cuh>
+#include <cubinet/recurrent/state_pool.cuh>
+
+#include "config.cuh"
+
+namespace cubinet::gated_delta_scan {
+
+using recurrent::Range;
+using recurrent::StateRows;
+
+__device__ __forceinline__ recurrent::Sequences sequences_of(const Params& p) {
+  return {p.cu_seq_lens, p.sequences, p.length, p.tokens};
+}
+
+__device__ __forceinline__ recurrent::Slots slots_of(const Params& p) {
+  return {p.state_slots, p.slots};
+}
+
+__device__ __forceinline__ recurrent::ChunkIterator<kChunk> chunks_of(const Params& p,
+                                                                      const Range& range) {
+  return {.range = range,
+          .sequences = sequences_of(p),
+          .slots = slots_of(p),
+          .visits_empty_sequences = p.final_states != nullptr,
+          .passes_states = true};
+}
+
+__device__ __forceinline__ recurrent::DeltaGates gates_of(const Params& p) {
+  return {p.A_log != nullptr, p.beta_sigmoid, p.normalize_qk};
+}
+
+__device__ __forceinline__ recurrent::InitialStates initial_states_of(const Params& p) {
+  return {{const_cast<void*>(p.initial_states), p.initial_states_slot_stride,
+           p.initial_states_head_stride, p.initial_states_row_stride, p.initial_states_type},
+          p.has_initial_state};
+}
+
+__device__ __forceinline__ recurrent::StatePool final_states_of(const Params& p) {
+  return {p.final_states, p.final_states_slot_stride, p.final_states_head_stride,
+          p.final_states_row_stride, p.final_states_type};
+}
+
+// The index of a token's element in g or beta; by channel, that of its first.
+__device__ __forceinline__ int64_t g_index(const Params& p, const Chunk& chunk, int head,
+                                           int token) {
+  return chunk.offset(p.g_token_stride, p.g_skip) + token * p.g_token_stride +
+         head * p.g_head_stride;
+}
+
+__device__ __forceinline__ int64_t beta_index(const Params& p, const Chunk& chunk, int head,
+                                              int token) {
+  return chunk.offset(p.beta_token_stride, p.beta_skip) + token * p.beta_token_stride +
+         head * p.beta_head_stride;
+}
+
+}  // namespace cubinet::gated_delta_scan
