@@ -65,6 +65,18 @@ def make_step(case: Case) -> Call:
     return call | {name: call[name][:, 0] for name in TOKEN_ARRAYS}
 
 
+def make_drafts(case: Case, spare_columns: int = 0) -> Call:
+    """A step with a slot for each token. Only the state after the accepted ones is not NaN."""
+    call = make_scan(replace(case, pool=case.pool or "fp32"))
+    rng, first_states = np.random.default_rng(case.seed), call["states"][call["state_slots"]]
+    batch, columns = len(case.lengths), case.lengths[0] + spare_columns
+    states = np.full((batch * columns + 1, *first_states.shape[1:]), np.nan, first_states.dtype)
+    slots = rng.permutation(len(states))[1:].reshape(batch, columns).astype(np.int32)
+    accepted = (columns - np.arange(batch) % columns).astype(np.int32)
+    states[slots[np.arange(batch), accepted - 1]] = first_states
+    return call | {"states": states, "state_slots": slots, "accepted": accepted}
+
+
 def unit_vectors(vectors: NDArray[Any]) -> NDArray[Any]:
     units: NDArray[Any] = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
     return units

@@ -20,10 +20,10 @@ SCAN_TOLERANCES = {"bfloat16": 0.008, "float16": 0.008, "float32": 0.008}
 STEP_TOLERANCES: Mapping[str, float] = mamba_comparisons.STEP_TOLERANCES
 
 
-def comparisons(call: Call, results: Mapping[str, NDArray[Any]]) -> Iterator[Comparison]:
+def comparisons(
+    call: Call, results: Mapping[str, NDArray[Any]], tolerances: Mapping[str, float]
+) -> Iterator[Comparison]:
     """A row is a token's result for all heads, or the state of one head."""
-    is_step = call["q"].ndim == 3 and "cu_seq_lens" not in call
-    tolerances = STEP_TOLERANCES if is_step else SCAN_TOLERANCES
     for name, reference in expected(call).items():
         result = results[name]
         yield name, _as_rows(result), _as_rows(reference), tolerances[result.dtype.name]
@@ -33,11 +33,12 @@ def checked_calls(
     operation: Callable[..., object], calls: Mapping[str, Call], catalog: cubinet.Catalog, gpu: Any
 ) -> Iterator[Comparison]:
     """Runs each call on the `gpu` of a hook."""
+    tolerances = STEP_TOLERANCES if operation is cubinet.gated_delta_step else SCAN_TOLERANCES
     for feature, call in calls.items():
         arguments = {n: gpu.array(v) if isinstance(v, np.ndarray) else v for n, v in call.items()}
         operation(**arguments, stream=gpu.stream, catalog=catalog)
         results = {name: arguments[name].numpy() for name in call.keys() & {"out", "states"}}
-        for label, result, reference, tolerance in comparisons(call, results):
+        for label, result, reference, tolerance in comparisons(call, results, tolerances):
             yield f"{feature}: {label}", result, reference, tolerance
 
 

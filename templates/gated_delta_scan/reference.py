@@ -41,6 +41,8 @@ def recurrence(state: Floats, tokens: Tokens) -> Floats:
 
 def expected(call: Arguments) -> dict[str, Floats]:
     """`out`, and `states` or `final_states` where the call writes them."""
+    if np.ndim(call.get("state_slots")) == 2:
+        return _expected_of_drafts(call)
     tokens, spans = gated_tokens(call), list(sequence_spans(call))
     slots = call.get("state_slots", range(len(spans)))
     no_states = np.zeros((len(spans), *tokens.v.shape[1:], tokens.k.shape[-1]))
@@ -61,6 +63,27 @@ def expected(call: Arguments) -> dict[str, Floats]:
     if call.get("return_final_states") or "final_states" in call:
         results["final_states"] = states
     return results
+
+
+def _expected_of_drafts(call: Arguments) -> dict[str, Floats]:
+    """Of a step whose sequences have a slot for the state after each token."""
+    tokens, states = gated_tokens(call), call["states"].astype(np.float64)
+    accepted = call.get("accepted", np.ones(len(call["q"]), int))
+    out = np.zeros_like(tokens.v)
+    for span, slots, count in zip(sequence_spans(call), call["state_slots"], accepted, strict=True):
+        is_bad = not 1 <= count <= len(slots)
+        start, targets = slots[0 if is_bad else count - 1], slots[: span.stop - span.start]
+        if start < 0:
+            continue
+        if is_bad or max(start, *targets) >= len(states):
+            out[span] = np.nan
+            continue
+        state = states[start].copy()
+        for t, slot in enumerate(targets, span.start):
+            out[t] = recurrence(state, tokens.part(slice(t, t + 1)))[0]
+            if slot >= 0:
+                states[slot] = state
+    return {"out": out.reshape(call["v"].shape), "states": states}
 
 
 def sequence_spans(call: Arguments) -> Iterator[slice]:

@@ -21,3 +21,8 @@ def bound(build_variants, arch):
 @pytest.fixture(scope="session")
 def scan(bound):
     return bound("gated_delta_scan")
+
+
+@pytest.fixture(scope="session")
+def step(bound):
+    return bound("gated_delta_step")

@@ -47,14 +47,16 @@ def check(operation, call, scatter=None):
     __tracebackhide__ = True
     placement = {} if scatter is None else {"layout": scattered(call, scatter)}
     results = run(operation, call, **placement)
-    assert_right(call, results)
+    assert_right(call, results, operation.func.__name__)
     return results
 
 
-def assert_right(call, results):
+def assert_right(call, results, family="gated_delta_scan"):
     __tracebackhide__ = True
+    is_step = family == "gated_delta_step"
+    tolerances = comparisons.STEP_TOLERANCES if is_step else comparisons.SCAN_TOLERANCES
     faults = []
-    for name, result, reference, tolerance in comparisons.comparisons(call, results):
+    for name, result, reference, tolerance in comparisons.comparisons(call, results, tolerances):
         errors = np.array([*map(worst_row_error, result, reference)])
         if len(wrong := np.flatnonzero(errors > tolerance)):
             faults.append(

@@ -12,7 +12,8 @@ reference, cases, comparisons = (
     load_module(TEMPLATES / "gated_delta_scan", name)
     for name in ("reference", "cases", "comparisons")
 )
-Case, make_scan, make_step = cases.Case, cases.make_scan, cases.make_step
+Case, make_scan = cases.Case, cases.make_scan
+make_step, make_drafts = cases.make_step, cases.make_drafts
 DTYPES, FUSED, TOKEN_ARRAYS = cases.DTYPES, cases.FUSED, reference.TOKEN_ARRAYS
 expected, sequence_spans = reference.expected, reference.sequence_spans
 INPUTS = "q", "k", "v", "g", "beta"

@@ -6,12 +6,17 @@ import numpy as np
 import pytest
 
 from ..fake_calls import array_names, on_device
-from .family import FUSED, INPUTS, TOKEN_ARRAYS, Case, make_scan
+from .family import FUSED, INPUTS, TOKEN_ARRAYS, Case, make_drafts, make_scan, make_step
 
 LAYER = {"dtype": "fp16", "key_dim": 64, "value_dim": 64, **FUSED}
 POOL = {"pool": "fp32", "has_initial": (True,) * 3}
 NO_STATES_MADE = {"return_final_states": False}
+STEPS = {
+    "step": make_step(Case((1,) * 3, **LAYER)),
+    "drafts": make_drafts(Case((2,) * 3, decay="channel", pool="fp16", **LAYER)),
+}
 CALLS = {
+    **STEPS,
     "batch": make_scan(Case((5,) * 3, initial="fp16", **LAYER)) | NO_STATES_MADE,
     "packed": make_scan(Case((5, 1, 2), packed=True, decay="channel", **POOL, **LAYER)),
 }
@@ -27,8 +32,10 @@ def is_vector(call, name):
 
 
 @pytest.fixture
-def delta(fake_calls):
-    return fake_calls("gated_delta_scan", [VARIANT], CALLS)
+def delta(fake_calls, call):
+    """Of the operation that `call` is for."""
+    family = "gated_delta_step" if call in STEPS else "gated_delta_scan"
+    return fake_calls(family, [VARIANT], CALLS)
 
 
 @pytest.mark.parametrize(("call", "name"), ARRAYS)
@@ -46,14 +53,15 @@ def test_each_array_is_checked(delta, driver, call, name):
     for value in wrong:
         delta.refused(call, name, **{name: value})
     if name not in ("q", "v", "cu_seq_lens"):  # these set the sizes, so others get the blame
-        delta.refuses_longer_axis(call, name, -1)
+        delta.refuses_longer_axis(call, name, 0 if name == "state_slots" else -1)
 
 
+@pytest.mark.parametrize("call", ["step", "batch"])
 @pytest.mark.parametrize("name", ["g", "beta"])
-def test_gates_by_head_need_only_the_alignment_of_their_elements(delta, name):
-    array = CALLS["batch"][name]
+def test_gates_by_head_need_only_the_alignment_of_their_elements(delta, call, name):
+    array = CALLS[call][name]
     apart = on_device(name, array.repeat(3, -1)[..., ::3], offset=array.itemsize)
-    assert delta.launched("batch", **{name: apart})
+    assert delta.launched(call, **{name: apart})
 
 
 @every_call
@@ -67,7 +75,7 @@ def test_gates_are_fp32_or_of_the_type_of_q(delta, call, name):
 
 @every_call
 def test_required_arrays_cannot_be_none(delta, call):
-    for name in INPUTS:
+    for name in *INPUTS, *["states"] * (call in STEPS):
         delta.refused(call, name, **{name: None})
 
 
@@ -99,6 +107,10 @@ def test_options_are_checked(delta, call):
 @pytest.mark.parametrize(
     ("call", "blamed", "changes"),
     [
+        ("step", "states", {"states": CALLS["step"]["states"][:2], "state_slots": None}),
+        ("step", "accepted", {"accepted": CALLS["drafts"]["accepted"]}),
+        ("drafts", "accepted", {"state_slots": None}),
+        ("drafts", "state_slots", {"state_slots": CALLS["drafts"]["state_slots"][:, :1]}),
         ("batch", "dt_bias", {"A_log": None}),
         ("batch", "dt_bias", {"dt_bias": CALLS["packed"]["dt_bias"]}),
         ("batch", "q", {"cu_seq_lens": np.zeros(4, np.int32)}),
@@ -115,22 +127,40 @@ def test_senseless_combinations(delta, call, blamed, changes):
     delta.refused(call, blamed, **changes)
 
 
-def test_new_lengths_need_no_new_plan_and_launch_as_one_would(delta):
+@pytest.mark.parametrize("call", CALLS)
+def test_new_sizes_need_no_new_plan_and_launch_as_one_would(delta, call):
     def resized(tokens, sequences):
-        counts = dict.fromkeys(TOKEN_ARRAYS, tokens) | {"cu_seq_lens": sequences + 1}
-        counts |= {"state_slots": sequences, "has_initial_state": sequences}
-        like = CALLS["packed"]
+        like = CALLS[call]
+        counts = dict.fromkeys(set(array_names(like)) - {"A_log", "dt_bias"}, sequences)
+        if call == "packed":
+            counts |= dict.fromkeys(TOKEN_ARRAYS, tokens) | {"cu_seq_lens": sequences + 1}
         arrays = {n: np.empty((c, *like[n].shape[1:]), like[n].dtype) for n, c in counts.items()}
         return arrays | {"workspace": np.empty(1 << 28, np.uint8)}  # or scratch memory would move
 
     sizes = (8, 3), (2, 2), (700, 2), (40_000, 2), (5000, 300)
-    delta.needs_one_plan("packed", [resized(*size) for size in sizes])
+    delta.needs_one_plan(call, [resized(*size) for size in sizes])
 
 
-def test_a_scan_without_tokens_launches_only_for_states(delta, driver):
-    delta("batch", **{name: CALLS["batch"][name][:, :0] for name in TOKEN_ARRAYS})
-    assert not driver.launches
-    assert delta.launched("packed", **{name: CALLS["packed"][name][:0] for name in TOKEN_ARRAYS})
+@pytest.mark.parametrize(
+    ("call", "none", "launches"),
+    [
+        ("drafts", np.s_[:, :0], 0),
+        ("batch", np.s_[:, :0], 0),
+        ("packed", np.s_[:0], 1),  # the pool's states that are not initial become zero
+    ],
+)
+def test_a_call_without_tokens_launches_only_for_states(delta, driver, call, none, launches):
+    delta(call, **{name: CALLS[call][name][none] for name in TOKEN_ARRAYS})
+    assert len(driver.launches) == launches
+
+
+@pytest.mark.parametrize("call", ["drafts"])
+def test_only_several_tokens_or_slots_need_the_kernel_for_drafts(delta, call):
+    one_token = {name: CALLS[call][name][:, :1] for name in TOKEN_ARRAYS}
+    one_slot = {"state_slots": None, "accepted": None}
+    for changes in {}, one_token, one_slot:
+        assert delta.launched(call, **changes).kernel == "drafts_fp16"
+    assert delta.launched(call, **one_token, **one_slot).kernel == "step_fp16"
 
 
 @every_call

@@ -4,7 +4,7 @@ import pytest
 
 from ..seeds import generator, ten_seeds
 from .device import check
-from .family import DTYPES, SCALARS, Case, cases, every_variant, make_scan
+from .family import DTYPES, SCALARS, Case, cases, every_variant, make_drafts, make_scan, make_step
 
 pytestmark = pytest.mark.gpu
 
@@ -53,3 +53,21 @@ def random_scan(rng, axes):
 def test_random_scans(scan, axes, seed):
     case = random_scan(generator(seed, axes), axes)
     check(scan, make_scan(case), scatter=case.seed)
+
+
+@every_variant("gated_delta_step")
+@ten_seeds
+def test_random_steps(step, axes, seed):
+    rng = generator(seed, axes)
+    sequences, tokens = int(rng.integers(1, 5)), int(rng.integers(1, 10))
+    fields = axes | layer_fields(rng)
+    pool = state_fields(rng, "pool", sequences)
+    match rng.integers(3):
+        case 0:
+            call = make_step(Case((1,) * sequences, **fields, **pool))
+        case 1:
+            call = make_scan(Case((tokens,) * sequences, **fields, **pool))
+        case _:
+            case = Case((tokens,) * sequences, pool=pool["pool"], **fields)
+            call = make_drafts(case, spare_columns=int(rng.integers(3)))
+    check(step, call, scatter=seed)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from .family import FUSED, Case, every_decay, expected, make_scan, make_step, reference
+from .family import FUSED, Case, every_decay, expected, make_drafts, make_scan, make_step, reference
 
 
 def test_two_tokens_by_hand():
@@ -61,3 +61,14 @@ def test_a_step_is_a_scan_of_one_token(decay):
     step, scan = expected(make_step(case)), expected(make_scan(case))
     np.testing.assert_array_equal(step["out"], scan["out"][:, 0])
     np.testing.assert_array_equal(step["states"], scan["states"])
+
+
+def test_each_drafts_state_is_that_of_a_scan_from_the_accepted_one():
+    call = make_drafts(Case((3, 3), key_dim=64, value_dim=64), spare_columns=1)
+    results, slots = expected(call), call.pop("state_slots")
+    assert call["accepted"].tolist() == [4, 3]
+    call |= {"initial_states": call.pop("states")[slots[[0, 1], [3, 2]]], "return_final_states": 1}
+    for t in range(3):
+        scan = expected(call | {name: call[name][:, : t + 1] for name in reference.TOKEN_ARRAYS})
+        np.testing.assert_array_equal(results["states"][slots[:, t]], scan["final_states"])
+    np.testing.assert_array_equal(results["out"], scan["out"])

@@ -11,12 +11,24 @@ from tests.support.paths import TEMPLATES
 from tests.support.tensors import captured, to_device, to_host, torch
 
 from .device import Upload, assert_right, run, same_bits, written
-from .family import FUSED, TOKEN_ARRAYS, VARIANTS, Case, every_decay, make_scan
+from .family import (
+    FUSED,
+    TOKEN_ARRAYS,
+    VARIANTS,
+    Case,
+    every_decay,
+    make_drafts,
+    make_scan,
+    make_step,
+)
 
 pytestmark = pytest.mark.gpu
 
 LAYER = {"pool": "fp32", "forgetting": "weak", **FUSED}
+STEPS = {"step": make_step, "drafts": make_drafts}
 SHAPES = {
+    "step": Case((1,) * 3, **LAYER),
+    "drafts": Case((4,) * 3, **LAYER),
     "batch": Case((130,) * 3, **LAYER),
     "long": Case((1500,), heads=(1, 2), **LAYER),
     "packed": Case((700, 0, 5, 95), packed=True, **LAYER),
@@ -25,12 +37,12 @@ every_shape = pytest.mark.parametrize("shape", SHAPES)
 
 
 @pytest.fixture
-def operation(scan):
-    return scan
+def operation(request, arch, shape):
+    return request.getfixturevalue("step" if shape in STEPS else "scan")
 
 
 def make(shape, **fields):
-    return make_scan(replace(SHAPES[shape], **fields))
+    return STEPS.get(shape, make_scan)(replace(SHAPES[shape], **fields))
 
 
 def tokens(arguments, piece):
@@ -38,13 +50,24 @@ def tokens(arguments, piece):
 
 
 @every_decay
-def test_scans_in_a_row_each_see_the_state_that_the_last_one_left(scan, decay):
+@pytest.mark.parametrize("prefill", [1, 64, 100])
+def test_a_prefill_and_a_step_are_a_longer_prefill(scan, step, prefill, decay):
+    call = make("batch", lengths=(prefill + 1,) * 2, decay=decay)
+    upload = Upload(call)
+    scan(**tokens(upload.arguments, slice(prefill)))
+    step(**tokens(upload.arguments, prefill))
+    assert_right(call, upload.results())
+
+
+@every_decay
+@pytest.mark.parametrize(("shape", "length"), [("step", 1), ("drafts", 3), ("batch", 20)])
+def test_calls_in_a_row_each_see_the_state_that_the_last_one_left(operation, length, decay):
     """They overlap where launches are dependent."""
-    call = make("batch", lengths=(240, 240), decay=decay)
+    call = make("batch", lengths=(12 * length,) * 2, decay=decay)
     upload = Upload(call)
     with captured() as graph:
-        for first in range(0, 240, 20):
-            scan(**tokens(upload.arguments, slice(first, first + 20)))
+        for first in range(0, 12 * length, length):
+            operation(**tokens(upload.arguments, slice(first, first + length)))
     graph.replay()
     assert_right(call, upload.results())
 
@@ -78,9 +101,11 @@ def test_a_graph_whose_previous_kernel_writes_every_input(operation, shape, late
 
 
 @every_decay
-@pytest.mark.parametrize("shape", ["batch"])
+@pytest.mark.parametrize("shape", ["step", "drafts", "batch"])
 def test_tokens_that_lie_four_billion_elements_apart(operation, shape, decay, huge_pool):
-    call = make(shape, lengths=(257,), decay=decay, narrow=("g", "beta"))
+    call = make(
+        shape, lengths=(1,) * 257 if shape == "step" else (257,), decay=decay, narrow=("g", "beta")
+    )
     arguments = Upload(call).arguments
     memory = huge_pool(arguments["q"])
     for index, name in enumerate(TOKEN_ARRAYS):
@@ -92,7 +117,7 @@ def test_tokens_that_lie_four_billion_elements_apart(operation, shape, decay, hu
     assert_right(call, written(arguments))
 
 
-@pytest.mark.parametrize("shape", ["batch"])
+@pytest.mark.parametrize("shape", ["step", "batch"])
 def test_slots_beyond_two_and_four_billion_elements(operation, shape, huge_pool):
     call = make(shape, pool="bf16", slots=(4, 0, 2))
     arguments = Upload(call).arguments
