@@ -17,10 +17,14 @@ _CODE_BY_KIND = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
 def describe(
-    address: int, shape: tuple[int, ...], dtype: np.dtype[Any], device: tuple[int, int]
+    address: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    device: tuple[int, int],
+    within: tuple[int, ...] | None = None,
 ) -> ManagedTensor:
-    """The description of a C-contiguous array. It has no deleter."""
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    """Of a C-contiguous array, or of a part of one whose shape is `within`. It has no deleter."""
+    strides = [math.prod((within or shape)[axis + 1 :]) for axis in range(len(shape))]
     extents = ctypes.c_int64 * len(shape)
     tensor = Tensor(
         data=address,

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Sequence
 from functools import cache
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,35 @@ class DeviceArray:
             call(driver.cuMemcpyDtoH, host.ctypes.data, self.address, self.nbytes)
         return host
 
+    def __getitem__(self, index: tuple[EllipsisType, slice]) -> "Columns":
+        match index:
+            case (EllipsisType(), slice(step=None) as columns):
+                return Columns(self, range(self.shape[-1])[columns])
+        raise IndexError(f"a device array takes only [..., start:stop], not {index!r}")
+
     def __dlpack__(self, **_options: object) -> object:
         return dlpack.capsule(self._tensor)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA_DEVICE, self._gpu.ordinal
+
+
+class Columns:
+    """A view of a range of an array's last axis, to be passed to an operation."""
+
+    def __init__(self, array: DeviceArray, columns: range) -> None:
+        self._array = array
+        address = array.address + columns.start * array.dtype.itemsize
+        shape = *array.shape[:-1], len(columns)
+        self._tensor = dlpack.describe(
+            address, shape, array.dtype, array.__dlpack_device__(), within=array.shape
+        )
+
+    def __dlpack__(self, **_options: object) -> object:
+        return dlpack.capsule(self._tensor)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
 
 
 def _free(stream: int, address: int) -> None:

@@ -32,6 +32,18 @@ def test_an_array_comes_back_and_the_runtime_can_read_it(gpu, name):
     assert view(array, "x") == (array.address, ((2, 3, 4), (12, 4, 1), name, 0, False))
 
 
+def test_columns_are_a_view_that_keeps_its_array(fake, fake_gpu):
+    columns = fake_gpu.empty((2, 3, 10), np.float16)[..., 8:]
+    (address,) = fake.memory
+    assert view(columns, "x") == (address + 16, ((2, 3, 2), (30, 10, 1), "fp16", 0, False))
+
+
+@pytest.mark.parametrize("index", [0, np.s_[:2], np.s_[..., 1], np.s_[..., ::2], np.s_[:, :2]])
+def test_other_views_are_refused(fake_gpu, index):
+    with pytest.raises(IndexError, match="start:stop"):
+        fake_gpu.empty((4, 4, 4), np.int8)[index]
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3)])
 def test_scalars_and_empty_arrays_keep_their_shape(gpu, shape):
     assert np.array_equal(gpu.array(np.full(shape, 2.5)).numpy(), np.full(shape, 2.5))
