@@ -3,6 +3,7 @@
 from .append_kv import append_kv
 from .chunk_scan import chunk_scan
 from .decode_attention import decode_attention
+from .latent_attention import latent_attention
 from .merge_attention import merge_attention
 from .prefill_attention import prefill_attention
 from .scan_step import scan_step
@@ -11,6 +12,7 @@ __all__ = [
     "append_kv",
     "chunk_scan",
     "decode_attention",
+    "latent_attention",
     "merge_attention",
     "prefill_attention",
     "scan_step",

@@ -1,0 +1,21 @@
+"""What `cubinet verify --run` and `cubinet bench` run for this family."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cubinet
+
+from . import decode
+from .benchmarks import benchmarks
+from .cases import make_call
+from .comparisons import comparisons
+from .features import feature_cases, invalid_calls
+
+__all__ = ["benchmarks", "checks"]
+
+
+def checks(axes: Mapping[str, Any], catalog: cubinet.Catalog, gpu: Any) -> Iterator[Any]:
+    calls = {feature: make_call(case) for feature, case in feature_cases(axes).items()}
+    yield from decode.running.checked_calls(
+        cubinet.latent_attention, comparisons, calls | invalid_calls(axes), catalog, gpu
+    )
