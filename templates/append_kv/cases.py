@@ -13,7 +13,7 @@ from .reference import Array, Call
 @dataclass(frozen=True)
 class Case:
     tokens: int = 37
-    kv_heads: int = 2
+    kv_heads: int | None = 2  # None: no such axis, as in latent caches
     head_dim: int = 128
     value_dim: int | None = None  # None: as head_dim
     page_size: int = 16
@@ -35,7 +35,8 @@ def make_call(case: Case) -> Call:
     if case.padding:
         slots[::3] = np.resize(absent_slots(room, case.slot_dtype), len(slots[::3]))
 
-    heads = [(case.kv_heads, dim) for dim in (case.head_dim, case.value_dim or case.head_dim)]
+    head_axis = () if case.kv_heads is None else (case.kv_heads,)
+    heads = [(*head_axis, dim) for dim in (case.head_dim, case.value_dim or case.head_dim)]
     k_cache, v_cache = (
         decode.cases.poison((pages, case.page_size, *shape), cache_dtype) for shape in heads
     )
@@ -57,11 +58,14 @@ def absent_slots(room: int, dtype: str) -> Array:
 def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
     """Small cases that together use every feature of a variant."""
     plain = Case(**axes)
+    latent = replace(plain, kv_heads=None, head_dim=512, value_dim=64)
     cases = {
         "plain": plain,
         "padding and host scales": replace(plain, padding=True, scales="host"),
         "64-bit slots": replace(plain, slot_dtype="int64", padding=True, scales="device"),
         "a scale for each of 20 heads": replace(plain, kv_heads=20, scales="per_head"),
         "narrower values and odd pages": replace(plain, head_dim=192, value_dim=128, page_size=3),
+        "latents": latent,
+        "latents with padding and scales": replace(latent, padding=True, scales="device"),
     }
     return {label: replace(case, seed=seed) for seed, (label, case) in enumerate(cases.items())}

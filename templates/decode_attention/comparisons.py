@@ -58,7 +58,7 @@ def cache_comparisons(
 
 
 def differing_slots(a: Array, b: Array) -> Array:
-    return np.asarray((a.view(np.uint64) != b.view(np.uint64)).any((2, 3)))
+    return np.asarray((a.view(np.uint64) != b.view(np.uint64)).any(tuple(range(2, a.ndim))))
 
 
 def unit_in_last_place(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -12,6 +12,7 @@ from tests.support.samples import CudaArray
 
 BF16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
 VECTORS = "q", "k", "v", "k_cache", "v_cache", "new_k", "new_v", "out", "out_a", "out_b"
+VECTORS += "q_latent", "q_rope", "latent_cache", "rope_cache"
 ANY_STRIDES = "lse_out", "lse_a", "lse_b", "positions"
 
 _places = {}  # by an argument's name

@@ -12,6 +12,7 @@ reference, cases, comparisons = (
 
 Case, make_call = cases.Case, cases.make_call
 VARIANTS = BY_FAMILY["append_kv"]
+LATENT = {"kv_heads": None, "head_dim": 512, "value_dim": 64}  # fields of a Case
 
 
 def assert_right(before, after, case=None):

@@ -18,7 +18,7 @@ from ..device import (
     upload,
 )
 from ..seeds import generator, ten_seeds
-from .family import VARIANTS, Case, assert_right, cases, make_call, reference
+from .family import LATENT, VARIANTS, Case, assert_right, cases, make_call, reference
 
 pytestmark = pytest.mark.gpu
 every_variant = pytest.mark.parametrize("axes", VARIANTS, ids=variant_name)
@@ -59,6 +59,8 @@ def test_random_features_sizes_and_strides(catalog, axes, seed):
         **axes,
     )
     RUNNER.check_strided(catalog, case, rng)
+    if case.scales != "per_head":
+        RUNNER.check_strided(catalog, replace(case, kv_heads=None), rng)
 
 
 @every_variant
@@ -108,6 +110,16 @@ def test_vllm_with_k_and_v_side_by_side(catalog, cache_dtype):
     RUNNER.check_views(catalog, call, views)
 
 
+@pytest.mark.parametrize("cache_dtype", ["same", "fp8_e4m3"])
+@pytest.mark.parametrize("page_size", [1, 64])
+def test_latents_and_rope_parts_side_by_side(catalog, cache_dtype, page_size):
+    call = make_call(Case(cache_dtype=cache_dtype, page_size=page_size, scales="host", **LATENT))
+    k_cache, v_cache = allocate(call.k_cache, *call.k_cache.shape[:2], 576).split([512, 64], -1)
+    new_k, new_v = allocate(call.new_k, len(call.slots), 576).split([512, 64], -1)
+    views = {"k_cache": k_cache, "v_cache": v_cache, "new_k": new_k, "new_v": new_v}
+    RUNNER.check_views(catalog, call, views)
+
+
 def test_pages_beyond_2_to_the_32_elements(catalog, huge_pool):
     call = make_call(Case(cache_dtype="int8", scales="host"))
     arguments = upload(call)
@@ -119,8 +131,9 @@ def test_pages_beyond_2_to_the_32_elements(catalog, huge_pool):
     assert_right(call, finished(call, gathered))
 
 
-def test_strides_beyond_2_to_the_32_elements(catalog, huge_pool):
-    call = make_call(Case(kv_heads=3))
+@pytest.mark.parametrize("fields", [{"kv_heads": 3}, LATENT], ids=["heads", "latents"])
+def test_strides_beyond_2_to_the_32_elements(catalog, huge_pool, fields):
+    call = make_call(Case(**fields))
     pool = huge_pool(to_device(call.new_k))
     for names in ("k_cache", "v_cache"), ("new_k", "new_v"):
         RUNNER.check_spread(catalog, call, pool, names)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ..fake_calls import BF16, E4M3, array_names, on_device
-from .family import Case, make_call
+from .family import LATENT, Case, make_call
 
 
 def arguments(**fields):
@@ -12,11 +12,12 @@ def arguments(**fields):
 
 
 CALL = arguments()
+LATENTS = vars(make_call(Case(dtype="fp16", scales="device", **LATENT)))
 
 
 @pytest.fixture
 def append(fake_calls):
-    return fake_calls("append_kv", [{"dtype": "fp16"}], {"plain": CALL})
+    return fake_calls("append_kv", [{"dtype": "fp16"}], {"plain": CALL, "latent": LATENTS})
 
 
 @pytest.mark.parametrize(("kv_heads", "value_dim", "blocks"), [(8, 128, 1), (9, 8, 2), (8, 256, 2)])
@@ -73,3 +74,28 @@ def test_a_cache_overlaps_no_other_array(append, written):
     cache = CALL[written]
     for wrong in on_device(written, cache, read_only=True), np.broadcast_to(cache[0], cache.shape):
         append.refused("plain", written, **{written: wrong})
+
+
+def test_latents_in_one_pool_are_one_head(append):
+    pool = np.zeros((4, 16, 576), np.float16)
+    k_cache, v_cache = on_device("pool", pool[..., :512]), on_device("pool", pool[..., 512:], 1024)
+    launch = append.launched("latent", k_cache=k_cache, v_cache=v_cache)
+    expected = {"kv_heads": 1, "k_vectors": 64, "v_vectors": 8, "v_token_stride": 1152}
+    assert {name: int.from_bytes(launch.arguments[name], "little") for name in expected} == expected
+    assert launch.grid == (19, 1, 1)
+    append.refused("latent", "v_cache", k_cache=k_cache, v_cache=on_device("pool", pool[..., :64]))
+
+
+@pytest.mark.parametrize("name", ["k_cache", "v_cache", "new_k", "new_v"])
+def test_all_have_an_axis_of_heads_or_none(append, name):
+    append.refused("latent", name, **{name: LATENTS[name][..., None, :]})
+    append.refused("plain", name, **{name: CALL[name][..., 0, :]})
+    append.refuses_wrong_arrays("latent", name)
+
+
+@pytest.mark.parametrize("name", ["k_scale", "v_scale"])
+def test_latents_have_one_scale_for_each_cache(append, name):
+    append.refused("latent", name, **{name: None})
+    append.refused("latent", name, **{name: np.ones(2, np.float32)})
+    append.launched("latent", **{name: 0.5})
+    append.launched("latent", k_scale=None, v_scale=None)

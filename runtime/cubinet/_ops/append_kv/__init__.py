@@ -28,4 +28,6 @@ def append_kv(
     The caches are [pages, page_size, kv_heads, dim], and `new_k` and `new_v`
     [tokens, kv_heads, dim]. A token's slot is page × page_size + offset. One that is negative or
     out of range writes nothing.
+
+    For `latent_attention`, K is the latents and V their rope parts, all without the axis of heads.
     """

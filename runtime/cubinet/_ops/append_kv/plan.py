@@ -22,14 +22,15 @@ def variant(call: Call) -> Mapping[str, object] | None:
 def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     sizes = call.sizes
     k_vectors, v_vectors = sizes["dim"] // VECTOR_VALUES, sizes["value_dim"] // VECTOR_VALUES
-    token_vectors = sizes["kv_heads"] * max(k_vectors, v_vectors)
+    kv_heads = sizes.get("kv_heads", 1)  # latents are one head, whose stride is never used
+    token_vectors = kv_heads * max(k_vectors, v_vectors)
     block_vectors = kernels["append"]["block_vectors"]
     block_tokens = max(block_vectors // token_vectors, 1)
     values: dict[str, int | float] = {
         "tokens": sizes["tokens"],
         "block_tokens": block_tokens,
         "token_threads": min(token_vectors, block_vectors),
-        "kv_heads": sizes["kv_heads"],
+        "kv_heads": kv_heads,
         "k_vectors": k_vectors,
         "v_vectors": v_vectors,
         "page_size": sizes["page_size"],
