@@ -13,7 +13,7 @@ from tests.support.tensors import bits, captured, to_device, to_host, torch
 
 from .decode_attention.family import cases
 from .fake_calls import ANY_STRIDES, VECTORS
-from .verdict import describe
+from .verdict import assert_same_bits, describe
 
 
 class Runner:
@@ -69,6 +69,58 @@ class Runner:
             graph.replay()
             self._assert_right(call, finished(call, arguments))
 
+    def check_repeats(self, catalog, call):
+        """Fresh results have the same bits, also with a dirty workspace, which this returns."""
+        arguments = upload(call)
+        first = self.check(catalog, call, arguments)
+        workspace = arguments["out"].new_full((cubinet.workspace_bytes(),), 255, dtype=torch.uint8)
+        fresh = arguments | {"out": None, "lse_out": None, "return_lse": True}
+        results = [self._launch(catalog, fresh, workspace=w) for w in [None] * 5 + [workspace]]
+        for out, lse in results:
+            assert_same_bits(first, finished(call, {"out": out, "lse_out": lse}))
+        return workspace
+
+    def check_layers(self, catalog, call, queries):
+        """Back-to-back launches share scratch, and each takes the last one's `out` as `queries`."""
+
+        def run_layers(arguments, between_layers):
+            for _ in range(8):
+                self._launch(catalog, arguments)
+                arguments = arguments | {queries: arguments["out"], "out": arguments[queries]}
+                between_layers()
+
+        stepped, replayed = upload(call), upload(call)
+        run_layers(stepped, torch.cuda.synchronize)
+        with captured() as graph:
+            run_layers(replayed, lambda: None)
+        graph.replay()
+        after = finished(call, stepped)
+        assert np.isfinite(after.out).all() and after.out.any()
+        assert_same_bits(after, finished(call, replayed))
+
+    def check_streams(self, catalog, case, hog, hogged):
+        """Four streams run at once, while the share `hogged` of the SMs is held."""
+        expected = [self.check(catalog, replace(case, seed=seed)) for seed in range(4)]
+        blank = self._make_call(case)
+        jobs = [
+            (torch.cuda.Stream(), call, [upload(replace(call, out=blank.out)) for _ in range(3)])
+            for call in expected
+        ]
+        torch.cuda.synchronize()
+        for stream, _, repeats in jobs:  # the first call on a stream may wait for memory
+            self._launch(catalog, repeats[0], stream=stream)
+        hold_back(hog, [stream for stream, *_ in jobs])
+        if hogged:
+            blocks = int(hogged * torch.cuda.get_device_properties(0).multi_processor_count)
+            hog(blocks, 10, torch.cuda.Stream())
+        for stream, _, repeats in jobs:
+            for arguments in repeats[1:]:
+                self._launch(catalog, arguments, stream=stream)
+        torch.cuda.synchronize()
+        for _, call, repeats in jobs:
+            for arguments in repeats:
+                assert_same_bits(call, finished(call, arguments))
+
     def check_spread(self, catalog, call, pool, names):
         """With the named arrays in a `huge_pool`, where each axis in turn spans 2³² elements."""
         for axis in range(getattr(call, names[0]).ndim - 1):
@@ -93,8 +145,8 @@ class Runner:
             raise AssertionError(f"stray writes in the allocations of {spoilt}\n{describe(call)}")
         return finished(call, arguments)
 
-    def _launch(self, catalog, arguments):
-        getattr(cubinet, self._operation)(**arguments, catalog=catalog)
+    def _launch(self, catalog, arguments, **more):
+        return getattr(cubinet, self._operation)(**arguments, **more, catalog=catalog)
 
 
 def upload(call):

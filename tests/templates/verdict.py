@@ -19,6 +19,18 @@ def assert_agree(comparisons, call, case=None, owner_of="token {}".format):
         raise AssertionError("\n".join([*problems, describe(call), f"{case or ''}"[-1500:]]))
 
 
+def owner_among(offsets):
+    """An `owner_of` for sequences whose queries begin at these rows."""
+
+    def owner_of(row):
+        if not offsets[0] <= row < offsets[-1]:
+            return "padding"
+        sequence = np.searchsorted(offsets, row, "right") - 1
+        return f"query {row - offsets[sequence]} of sequence {sequence}"
+
+    return owner_of
+
+
 def assert_same_bits(first, second):
     __tracebackhide__ = True
     for name in ("out", "lse_out"):

@@ -5,14 +5,13 @@ import pytest
 
 import cubinet
 from tests.support.catalogs import variant_name
-from tests.support.tensors import bits, torch
+from tests.support.tensors import bits
 
 from ..decode_attention import family as decode
 from ..decode_attention.verdict import assert_right as assert_right_decode
 from ..device import finished, upload
-from ..verdict import assert_same_bits
 from .batches import SMALL, SPLIT, mixed
-from .device import check
+from .device import RUNNER, check
 from .family import LAYOUTS, VARIANTS, Case, make_call, variant_case
 from .verdict import assert_right
 
@@ -42,14 +41,7 @@ def test_kv_heads_that_do_not_fill_their_last_section(catalog):
 
 @pytest.mark.parametrize("case", SPLIT.values(), ids=SPLIT)
 def test_split_sequences_are_right_repeat_their_bits_and_clear_their_scratch(catalog, case):
-    call = make_call(case)
-    arguments = upload(call)
-    first = check(catalog, call, arguments)
-    workspace = arguments["q"].new_full((cubinet.workspace_bytes(),), 255, dtype=torch.uint8)
-    fresh = arguments | {"out": None, "lse_out": None, "return_lse": True, "catalog": catalog}
-    results = [cubinet.prefill_attention(**fresh, workspace=w) for w in [None] * 5 + [workspace]]
-    for out, lse in results:
-        assert_same_bits(first, finished(call, {"out": out, "lse_out": lse}))
+    workspace = RUNNER.check_repeats(catalog, make_call(case))
     assert not workspace.any()
 
 

@@ -1,0 +1,50 @@
+"""With batch_invariant, a sequence's bits depend on neither the batch nor the table's width."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ..verdict import assert_same_bits
+from .device import check, run
+from .family import FP8, SMALL, Case, make_call, reference
+
+pytestmark = pytest.mark.gpu
+
+# Alone, each of the long ones would be split among many more blocks.
+LENGTHS = (5000, *range(1, 250, 4), 1300)
+COUNTS = tuple(1 + index % 3 for index in range(len(LENGTHS)))
+FIELDS = {
+    "16 heads": {},
+    "FP8": FP8,
+    "128 heads": {"heads": 128, **SMALL},
+    "three queries": {"heads": 8, "q_len": 3, "page_size": 16, **SMALL},
+    "packed": {"draft_counts": COUNTS, **SMALL},
+    "packed with a bound": {"draft_counts": COUNTS, "q_len": 3, **SMALL},
+    "sparse": {"top_k": 1024, **SMALL},
+}
+
+
+def alone(call, sequence):
+    """With a table that is no wider than the sequence needs, and max_q_len no higher."""
+    first, end = reference.query_offsets(call)[sequence : sequence + 2].tolist()
+    own = slice(sequence, sequence + 1)
+    rows = own if call.cu_q_lens is None else slice(first, end)
+    changes = {name: getattr(call, name)[rows] for name in ("q_latent", "q_rope", "out", "lse_out")}
+    if call.cu_q_lens is not None:
+        changes["cu_q_lens"] = np.int32([0, end - first])
+        changes["max_q_len"] = call.max_q_len and end - first
+    if call.token_indices is not None:
+        return replace(call, **changes, token_indices=call.token_indices[first:end])
+    pages = -(-call.seq_lens[sequence] // call.latent_cache.shape[1])
+    return replace(
+        call, **changes, seq_lens=call.seq_lens[own], page_table=call.page_table[own, :pages]
+    )
+
+
+@pytest.mark.parametrize("fields", FIELDS.values(), ids=FIELDS)
+def test_a_sequence_alone_and_among_others(catalog, fields):
+    call = make_call(Case(LENGTHS, batch_invariant=True, capacity=8192, **fields))
+    together = check(catalog, call)
+    for sequence in 0, 1, 41, len(LENGTHS) - 1:
+        assert_same_bits(alone(together, sequence), run(catalog, alone(call, sequence)))
