@@ -1,8 +1,7 @@
 """The docs' Markdown tables, from the results of `compare`."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from statistics import geometric_mean
 
 from ..ops.results import (
@@ -24,9 +23,9 @@ from ..ops.results import (
     Case,
     Results,
 )
+from .cells import ABSENT, groups, mean, number, share, table, text, with_best_in_bold, worst_error
 
 RIVALS = (OURS, XQA, FLASHINFER, FA3)
-_ABSENT = "–"
 
 
 def setup(results: Results) -> str:
@@ -40,37 +39,37 @@ def setup(results: Results) -> str:
     runs = sorted({run for run, _, _ in counts})
 
     def versions(run: int) -> list[str]:
-        return [_text(f"{name} {version}") for name, version in results.runs[run].items()]
+        return [text(f"{name} {version}") for name, version in results.runs[run].items()]
 
     def figures(run: int, family: str) -> str:
         cases = len(results.cases_of(family))
         return ", ".join(
-            _text(name) + _share(count, cases)
+            text(name) + share(count, cases)
             for name in CONTENDERS[family]
             if (count := counts[run, family, name])
         )
 
     if len(runs) <= 1:
         used = [version for run in runs for version in versions(run)]
-        return f"Measured with: {', '.join([_text(results.device), *used])}."
+        return f"Measured with: {', '.join([text(results.device), *used])}."
     rows = (
-        [str(number), f"`{family}`", figures(run, family), ", ".join(versions(run))]
-        for number, run in enumerate(runs, 1)
+        [str(nth), f"`{family}`", figures(run, family), ", ".join(versions(run))]
+        for nth, run in enumerate(runs, 1)
         for family in CONTENDERS
         if figures(run, family)
     )
-    heading = f"Measured with: {_text(results.device)}, in {len(runs)} runs. "
+    heading = f"Measured with: {text(results.device)}, in {len(runs)} runs. "
     heading += "A ratio may join figures of two runs, and so of two such GPUs."
-    return f"{heading}\n\n{_table(['run', 'call', 'figures', 'libraries'], rows, text_columns=4)}"
+    return f"{heading}\n\n{table(['run', 'call', 'figures', 'libraries'], rows, text_columns=4)}"
 
 
 def summary(results: Results) -> str:
     """Geometric means of the time over the floor's."""
     rows = (
-        [_text(group), str(len(cases)), *(_mean(cases, rival) for rival in RIVALS)]
-        for group, cases in _groups(results).items()
+        [text(group), str(len(cases)), *(mean(cases, rival) for rival in RIVALS)]
+        for group, cases in groups(results).items()
     )
-    return _table(["group", "cases", *(f"{rival} ÷ floor" for rival in RIVALS)], rows)
+    return table(["group", "cases", *(f"{rival} ÷ floor" for rival in RIVALS)], rows)
 
 
 def times(results: Results) -> str:
@@ -79,17 +78,17 @@ def times(results: Results) -> str:
     def row(name: str, case: Case) -> list[str]:
         ours = case.microseconds(OURS)
         return [
-            _text(name),
+            text(name),
             f"{case.read_bytes / 1e6:.0f}",
-            _number(case.microseconds(FLOOR), ".1f"),
-            *_with_best_in_bold(case, RIVALS),
-            _number(ours and case.read_bytes / ours / 1e3, ".0f"),
-            _number(case.ratio(OURS), ".2f"),
+            number(case.microseconds(FLOOR), ".1f"),
+            *with_best_in_bold(case, RIVALS),
+            number(ours and case.read_bytes / ours / 1e3, ".0f"),
+            number(case.ratio(OURS), ".2f"),
         ]
 
     header = ["case", "MB", *(f"{name} µs" for name in (FLOOR, *RIVALS))]
     header += [f"{OURS} GB/s", f"{OURS} ÷ floor"]
-    return _table(header, (row(name, case) for name, case in results.cases_of(ATTENTION).items()))
+    return table(header, (row(name, case) for name, case in results.cases_of(ATTENTION).items()))
 
 
 def forms(results: Results) -> str:
@@ -100,7 +99,7 @@ def forms(results: Results) -> str:
         added = append - plain if append and plain else None
         ratio = case.ratio(BATCH_INVARIANT, OURS)
         rows.append(
-            [_text(name), _number(plain, ".1f"), _number(added, "+z.1f"), _number(ratio, ".2f")]
+            [text(name), number(plain, ".1f"), number(added, "+z.1f"), number(ratio, ".2f")]
         )
         additions += [] if added is None else [added]
         ratios += [] if ratio is None else [ratio]
@@ -108,14 +107,14 @@ def forms(results: Results) -> str:
         [
             "**worst**",
             "",
-            _number(max(additions, default=None), "+z.1f"),
-            _number(max(ratios, default=None), ".2f"),
+            number(max(additions, default=None), "+z.1f"),
+            number(max(ratios, default=None), ".2f"),
         ]
     )
     rows.append(
-        ["**geometric mean**", "", "", f"{geometric_mean(ratios):.2f}" if ratios else _ABSENT]
+        ["**geometric mean**", "", "", f"{geometric_mean(ratios):.2f}" if ratios else ABSENT]
     )
-    return _table(
+    return table(
         ["case", "plain µs", "append and rotation, µs more", "batch-invariant ÷ plain"], rows
     )
 
@@ -124,10 +123,10 @@ def errors(results: Results) -> str:
     """The worst token's error against float64."""
     columns = {rival: rival for rival in RIVALS} | {FP16: f"{OURS} in fp16"}
     rows = (
-        [_text(group), *(_worst_error(cases, contender) for contender in columns)]
-        for group, cases in _groups(results).items()
+        [text(group), *(worst_error(cases, contender) for contender in columns)]
+        for group, cases in groups(results).items()
     )
-    return _table(["group", *columns.values()], rows)
+    return table(["group", *columns.values()], rows)
 
 
 def prefill_summary(results: Results) -> str:
@@ -136,47 +135,47 @@ def prefill_summary(results: Results) -> str:
     def row(group: str, cases: list[Case]) -> list[str]:
         ratios = (ratio for case in cases if (ratio := case.ratio(OURS, FA3)))
         return [
-            _text(group),
+            text(group),
             str(len(cases)),
-            _mean(cases, OURS, FA3),
-            _number(max(ratios, default=None), ".2f"),
-            _mean(cases, BATCH_INVARIANT, OURS),
-            *(_worst_error(cases, rival) for rival in (OURS, FA3)),
+            mean(cases, OURS, FA3),
+            number(max(ratios, default=None), ".2f"),
+            mean(cases, BATCH_INVARIANT, OURS),
+            *(worst_error(cases, rival) for rival in (OURS, FA3)),
         ]
 
     header = ["group", "cases", f"{OURS} ÷ {FA3}", "its worst", "batch-invariant ÷ plain"]
     header += [f"{rival} error" for rival in (OURS, FA3)]
-    return _table(header, (row(*group) for group in _groups(results, PREFILL).items()))
+    return table(header, (row(*group) for group in groups(results, PREFILL).items()))
 
 
 def prefill(results: Results) -> str:
     """Microseconds, with each case's best in bold."""
     rows = (
         [
-            _text(name),
-            _number(case.microseconds(FLOOR), ".1f"),
-            *_with_best_in_bold(case, (OURS, FA3)),
-            _number(case.teraflops_per_second(OURS), ".0f"),
-            _number(case.ratio(OURS, FA3), ".2f"),
+            text(name),
+            number(case.microseconds(FLOOR), ".1f"),
+            *with_best_in_bold(case, (OURS, FA3)),
+            number(case.teraflops_per_second(OURS), ".0f"),
+            number(case.ratio(OURS, FA3), ".2f"),
         ]
         for name, case in results.cases_of(PREFILL).items()
     )
     header = ["case", *(f"{name} µs" for name in (FLOOR, OURS, FA3))]
-    return _table([*header, f"{OURS} TFLOP/s", f"{OURS} ÷ {FA3}"], rows)
+    return table([*header, f"{OURS} TFLOP/s", f"{OURS} ÷ {FA3}"], rows)
 
 
 def mixed(results: Results) -> str:
     """A mixed batch in one call, and as a prefill and a decode."""
     rows = (
         [
-            _text(name),
-            *_with_best_in_bold(case, (OURS, APART)),
-            _number(case.ratio(OURS, APART), ".2f"),
+            text(name),
+            *with_best_in_bold(case, (OURS, APART)),
+            number(case.ratio(OURS, APART), ".2f"),
         ]
         for name, case in results.cases_of(PREFILL).items()
         if case.microseconds(APART)
     )
-    return _table(["case", "one call µs", "two calls µs", "one ÷ two"], rows)
+    return table(["case", "one call µs", "two calls µs", "one ÷ two"], rows)
 
 
 def mamba_summary(results: Results) -> str:
@@ -185,11 +184,11 @@ def mamba_summary(results: Results) -> str:
     rows = []
     for family in (SCAN, STEP):
         cases = list(results.cases_of(family).values())
-        means = (_mean(cases, rival) for rival in rivals)
-        worst = (_worst_error(cases, rival) for rival in rivals)
+        means = (mean(cases, rival) for rival in rivals)
+        worst = (worst_error(cases, rival) for rival in rivals)
         rows.append([f"`{family}`", str(len(cases)), *means, *worst])
     header = [f"{rival} {figure}" for figure in ("÷ floor", "error") for rival in rivals]
-    return _table(["call", "cases", *map(_text, header)], rows)
+    return table(["call", "cases", *map(text, header)], rows)
 
 
 def scan(results: Results) -> str:
@@ -205,24 +204,24 @@ def scratch(results: Results) -> str:
 
     def megabytes(case: Case, contender: str) -> str:
         size = case.outcomes[contender].scratch_bytes if contender in case.outcomes else None
-        return _number(size and size / 1e6, ".1f")
+        return number(size and size / 1e6, ".1f")
 
     rivals = CONTENDERS[SCAN][1:]
     rows = (
-        [_text(name), *(megabytes(case, rival) for rival in rivals)]
+        [text(name), *(megabytes(case, rival) for rival in rivals)]
         for name, case in results.cases_of(SCAN).items()
     )
-    return _table(["case", *(_text(f"{rival} MB") for rival in rivals)], rows)
+    return table(["case", *(text(f"{rival} MB") for rival in rivals)], rows)
 
 
 def host_costs(results: Results) -> str:
     """What an eager call costs the host."""
     rivals = (*RIVALS, MAMBA_SSM)
     rows = (
-        [f"`{family}`", *(_number(costs.get(rival), ".1f") for rival in rivals)]
+        [f"`{family}`", *(number(costs.get(rival), ".1f") for rival in rivals)]
         for family, costs in results.host_microseconds.items()
     )
-    return _table(["call", *(_text(f"{rival} µs") for rival in rivals)], rows)
+    return table(["call", *(text(f"{rival} µs") for rival in rivals)], rows)
 
 
 SECTIONS: dict[str, Callable[[Results], str]] = {
@@ -251,57 +250,15 @@ def _mamba_times(results: Results, family: str) -> str:
     ratios = [(OURS, FLOOR), *((peer, OURS) for peer in rivals[1:])]
     rows = [
         [
-            _text(name),
+            text(name),
             f"{(case.read_bytes + case.written_bytes) / 1e6:.0f}",
-            _number(case.microseconds(FLOOR), ".1f"),
-            *_with_best_in_bold(case, rivals),
-            *(_number(case.ratio(*pair), ".2f") for pair in ratios),
+            number(case.microseconds(FLOOR), ".1f"),
+            *with_best_in_bold(case, rivals),
+            *(number(case.ratio(*pair), ".2f") for pair in ratios),
         ]
         for name, case in cases.items()
     ]
-    means = (_mean(list(cases.values()), *pair) for pair in ratios)
+    means = (mean(list(cases.values()), *pair) for pair in ratios)
     rows.append(["**geometric mean**", "", "", *[""] * len(rivals), *means])
     header = [*(f"{name} µs" for name in (FLOOR, *rivals)), *map(" ÷ ".join, ratios)]
-    return _table(["case", "MB", *map(_text, header)], rows)
-
-
-def _mean(cases: Sequence[Case], contender: str, baseline: str = FLOOR) -> str:
-    ratios = [ratio for case in cases if (ratio := case.ratio(contender, baseline))]
-    if not ratios:
-        return _ABSENT
-    return f"{geometric_mean(ratios):.2f}{_share(len(ratios), len(cases))}"
-
-
-def _share(some: int, of_all: int) -> str:
-    return "" if some == of_all else f" ({some} of {of_all})"
-
-
-def _worst_error(cases: Sequence[Case], contender: str) -> str:
-    found = (case.outcomes[contender].error for case in cases if contender in case.outcomes)
-    return _number(max((e for e in found if e is not None), default=None), ".4f")
-
-
-def _with_best_in_bold(case: Case, rivals: Sequence[str]) -> list[str]:
-    times = [case.microseconds(rival) for rival in rivals]
-    best = min(filter(None, times), default=None)
-    return [f"**{t:.1f}**" if t and t == best else _number(t, ".1f") for t in times]
-
-
-def _groups(results: Results, family: str = ATTENTION) -> dict[str, list[Case]]:
-    groups: dict[str, list[Case]] = {}
-    for case in results.cases_of(family).values():
-        groups.setdefault(case.group, []).append(case)
-    return groups
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
-    alignments = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, alignments, *rows))
-
-
-def _number(value: float | None, style: str) -> str:
-    return _ABSENT if value is None else format(value, style)
-
-
-def _text(words: str) -> str:
-    return re.sub(r"[\\`*_|<>\[\]&]", r"\\\g<0>", " ".join(words.split()))
+    return table(["case", "MB", *map(text, header)], rows)
