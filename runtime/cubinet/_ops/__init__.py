@@ -4,6 +4,7 @@ from .append_kv import append_kv
 from .chunk_scan import chunk_scan
 from .decode_attention import decode_attention
 from .gated_delta_step import gated_delta_step
+from .latent_attention import latent_attention
 from .merge_attention import merge_attention
 from .prefill_attention import prefill_attention
 from .scan_step import scan_step
@@ -13,6 +14,7 @@ __all__ = [
     "chunk_scan",
     "decode_attention",
     "gated_delta_step",
+    "latent_attention",
     "merge_attention",
     "prefill_attention",
     "scan_step",
