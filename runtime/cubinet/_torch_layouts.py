@@ -11,8 +11,12 @@ HEAD_STEP, LARGEST_HEAD = 16, 256
 
 def prefill_takes_heads(dim: int, value_dim: int) -> bool:
     if dim != value_dim:
-        return dim == 192 and value_dim == 128
+        return (dim == 192 and value_dim == 128) or (dim == 96 and value_dim == 64)
     return dim % HEAD_STEP == 0 and 0 < dim <= LARGEST_HEAD
+
+
+def latent_takes_sizes(latent_dim: int, rope_dim: int) -> bool:
+    return latent_dim in (256, 512) and rope_dim in (32, 64)
 
 
 def with_aligned_rows(tensor: Tensor | None) -> Tensor | None:

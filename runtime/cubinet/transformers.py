@@ -3,7 +3,7 @@
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from ._loader.catalog import Catalog, check_catalog
-from ._transformers import settings
+from ._transformers import expansion, settings
 from ._transformers.dispatch import attend
 from ._transformers.masks import make_mask
 
@@ -18,5 +18,6 @@ def register(*, catalog: Catalog | None = None) -> None:
     if catalog is not None:
         check_catalog(catalog)
     settings.catalog = catalog
+    expansion.defer_in_all_models()
     AttentionInterface.register("cubinet", attend)
     AttentionMaskInterface.register("cubinet", make_mask)

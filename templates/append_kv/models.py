@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def model_needs(model: Any) -> Iterator[tuple[None, dict[str, object], str]]:
-    """A prompt's tokens must reach the cache; decode appends its own. That alone attends nothing,
-    so it names no layer, and proves no role."""
-    if any(layer.kind == "attention" for layer in model.layers):
-        yield None, {"dtype": model.dtype, "cache_dtype": model.cache_dtype}, "prefill"
+def model_needs(model: Any) -> Iterator[tuple[Any, ...]]:
+    """New tokens must reach the cache. That alone attends nothing, so it names no layer, and proves
+    no role."""
+    kinds = {layer.kind for layer in model.layers}
+    axes = {"dtype": model.dtype, "cache_dtype": model.cache_dtype}
+    if "latent attention" in kinds:
+        yield None, axes, "prefill", "decode", "draft", "beam"
+    elif "attention" in kinds:
+        yield None, axes, "prefill"  # decode_attention appends its own

@@ -9,8 +9,9 @@ from . import decode
 from .benchmarks import benchmarks
 from .cases import feature_cases, make_call
 from .comparisons import comparisons
+from .models import model_needs
 
-__all__ = ["benchmarks", "checks"]
+__all__ = ["benchmarks", "checks", "model_needs"]
 
 
 def checks(axes: Mapping[str, Any], catalog: cubinet.Catalog, gpu: Any) -> Iterator[Any]:

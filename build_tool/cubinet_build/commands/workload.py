@@ -10,7 +10,7 @@ import click
 from cubinet._format.spellings import AxisValue, canonical_value
 
 from ..errors import UsageError, not_among
-from ..workload.models import CONVOLUTION, DECODE, PREFILL, ROLES
+from ..workload.models import CONVOLUTION, DECODE, INDEXER, PREFILL, ROLES
 from ..workload.needs import Workload
 from ..workload.serving import Serving
 from .options import EXISTING_FILE, comma_separated
@@ -100,5 +100,5 @@ def _roles(texts: tuple[str, ...]) -> tuple[str, ...]:
         if word not in (*ROLES, "all"):
             raise UsageError(f"--roles: {not_among(word, 'a role', (*ROLES, 'all'))}")
         # Only some servers use drafts or beams, so those are always asked for by name.
-        roles += (PREFILL, DECODE, CONVOLUTION) if word == "all" else (word,)
+        roles += (PREFILL, DECODE, CONVOLUTION, INDEXER) if word == "all" else (word,)
     return tuple(roles)

@@ -12,14 +12,18 @@ from .pages import Visible, as_pages, find_visible
 
 def obstacle(key: Tensor, value: Tensor, mask: Tensor | None) -> str | None:
     """Why the kernel cannot serve this step, judged without reading the device."""
+    if key.shape != value.shape:
+        return "its keys and values differ in shape"
+    return mask_obstacle(mask)
+
+
+def mask_obstacle(mask: Tensor | None) -> str | None:
     if mask is None:
         return "it has no mask"
     if mask.dtype != torch.bool:
         return "its mask is not boolean"
     if mask.ndim != 4 or mask.shape[1] != 1:
         return "its mask is not [batch, 1, 1, tokens]"
-    if key.shape != value.shape:
-        return "its keys and values differ in shape"
     return None
 
 
@@ -36,19 +40,18 @@ def attend(
     """Returns [batch, 1, heads, dim]."""
     if sinks is not None:
         sinks = sinks.float()
-    if torch.compiler.is_compiling():
-        visible = find_visible(mask[:, 0, 0], key.shape)
-        return _launch_operator(query, key, value, *visible, scale, softcap, sinks)
-    visible = _shared_visible(mask, key.shape, getattr(module, "layer_idx", None))
-    return _launch(query, key, value, *visible, scale, softcap, sinks)
+    launch = _launch_operator if torch.compiler.is_compiling() else _launch
+    visible = visible_tokens(module, mask, key.shape)
+    return launch(query, key, value, *visible, scale, softcap, sinks)
 
 
-def _shared_visible(mask: Tensor, key_shape: torch.Size, layer: int | None) -> Visible:
+def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:
     """Worked out by the first layer that gets this mask, and kept on it for the later ones.
 
     A layer that is not later belongs to another step, and the mask may have changed in place.
     """
-    if layer is None:
+    layer = getattr(module, "layer_idx", None)
+    if layer is None or torch.compiler.is_compiling():
         return find_visible(mask[:, 0, 0], key_shape)
     first_layer, shape, visible = getattr(mask, "_cubinet_visible", (layer, None, None))
     if visible is None or layer <= first_layer or shape != key_shape:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._errors import ArgumentError, KernelNotFound, needs_gradient
-from . import decode, fallback, prefill
+from . import decode, expansion, fallback, latent, prefill
 
 
 def attend(
@@ -27,14 +27,22 @@ def attend(
     if options.get("indices") is not None or options.get("block_indices") is not None:
         raise ArgumentError(f"{type(module).__name__} is sparse attention, which cubinet lacks")
 
-    arrays = {"query": query, "key": key, "value": value, "sinks": s_aux}
-    # Asked here, because compiled code has autograd off.
-    learnt = [name for name, each in arrays.items() if each is not None and each.requires_grad]
-    learnt = learnt if torch.is_grad_enabled() else []
     is_decode = query.shape[2] == 1
-    common = query, key, value, attention_mask, scaling, softcap, s_aux
-
     obstacle = _obstacle(dropout, options)
+    if expansion.is_deferred(module):
+        if is_decode and obstacle is None:
+            obstacle = latent.obstacle(query, key, value, attention_mask)
+            if _learnt(query=query, latents=key, rope=value):
+                obstacle = "it needs gradients"
+            if obstacle is None:
+                try:
+                    return latent.attend(module, query, key, value, attention_mask, scaling), None
+                except KernelNotFound as miss:
+                    obstacle = str(miss)
+        key, value = expansion.expand(module, key, value)
+
+    learnt = _learnt(query=query, key=key, value=value, sinks=s_aux)
+    common = query, key, value, attention_mask, scaling, softcap, s_aux
     if is_decode:
         obstacle = obstacle or decode.obstacle(key, value, attention_mask)
         if obstacle is None:
@@ -57,8 +65,15 @@ def attend(
     return fallback.attend(module, *common, dropout, options), None
 
 
+def _learnt(**arrays: Tensor | None) -> list[str]:
+    """Those that need a gradient. Asked here, because compiled code has autograd off."""
+    if not torch.is_grad_enabled():
+        return []
+    return [name for name, each in arrays.items() if each is not None and each.requires_grad]
+
+
 def _obstacle(dropout: float, options: dict[str, Any]) -> str | None:
-    """Why neither kernel can serve a pass."""
+    """Why no kernel can serve a pass."""
     if options.get("position_bias") is not None:
         return "it has a position bias"
     return "it has dropout" if dropout else None

@@ -17,10 +17,8 @@ def obstacle(
 ) -> str | None:
     """Why the kernel cannot serve this pass, judged without reading the device."""
     batch, _, queries, dim = query.shape
-    if not is_on_gpu(query):
-        return "it is not on an NVIDIA GPU"
-    if {query.dtype, key.dtype, value.dtype} not in ({torch.bfloat16}, {torch.float16}):
-        return "it is not all in bf16 or fp16"
+    if reason := tensor_obstacle(query, key, value):
+        return reason
     if not prefill_takes_heads(dim, value.shape[-1]):
         return f"no kernel has keys of size {dim} with values of {value.shape[-1]}"
     if key.shape[:3] != value.shape[:3] or key.shape[0] != batch or 0 in key.shape:
@@ -29,6 +27,14 @@ def obstacle(
         return "it has more queries than keys" if is_causal and queries > key.shape[2] else None
     if band_of(mask) is None or mask.shape != (batch, 1, queries, key.shape[2]):
         return "its mask is not one of transformers' causal, sliding or bidirectional ones"
+    return None
+
+
+def tensor_obstacle(query: Tensor, key: Tensor, value: Tensor) -> str | None:
+    if not is_on_gpu(query):
+        return "it is not on an NVIDIA GPU"
+    if {query.dtype, key.dtype, value.dtype} not in ({torch.bfloat16}, {torch.float16}):
+        return "it is not all in bf16 or fp16"
     return None
 
 

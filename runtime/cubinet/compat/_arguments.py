@@ -31,3 +31,8 @@ def check_indices(name: str, tensor: Tensor, *shape: int | str) -> None:
     check_shape(name, tensor, *shape)
     if tensor.dtype != torch.int32:
         raise ArgumentError(f"{name} has dtype {tensor.dtype}, not torch.int32")
+
+
+def empty_rows_as_infinity(lse: Tensor) -> Tensor:
+    """Where a row sees nothing, cubinet's LSE is −inf, and that of some peers +inf."""
+    return torch.nan_to_num(lse, nan=torch.nan, posinf=torch.inf, neginf=torch.inf)

@@ -47,7 +47,34 @@ TRANSFORMERS = {
     "gpt-oss": (decoder("gpt_oss", 2880, 64, 8, head_dim=64, torch_dtype=None), [64]),
     "falcon-7b": (decoder("falcon", 4544, 71, None, multi_query=True, alibi=False), [64]),
     "falcon-n-embed": ({"model_type": "falcon", "n_embed": 9088, **BF16}, [128]),
+    "deepseek-vl2-tiny": (decoder("deepseek_v2", 1280, 10, 10, use_mla=False, v_head_dim=0), [128]),
     "gpt2": ({"model_type": "gpt2", "n_embd": 768, "n_head": 12, "dtype": "bfloat16"}, [64]),
+}
+
+DEEPSEEK_V3 = decoder("deepseek_v3", 7168, 128, 128, kv_lora_rank=512, qk_rope_head_dim=64)
+DEEPSEEK_V32 = DEEPSEEK_V3 | {"model_type": "deepseek_v32", "index_topk": 2048}
+_DEEPSEEK = (512, 64), (192, 128)
+_WIDER = {"qk_nope_head_dim": 192, "v_head_dim": 256}
+
+# Each with the sizes of its latents and rope parts, and of a prompt's keys and values.
+LATENTS = {
+    "deepseek-v2-lite": (decoder("deepseek_v2", 2048, 16, 16, q_lora_rank=None), *_DEEPSEEK),
+    "deepseek-v3": (DEEPSEEK_V3, *_DEEPSEEK),
+    "deepseek-vl2": (
+        {"model_type": "deepseek_vl_v2", "language_config": decoder("deepseek_v2", 2048, 16, 16)},
+        *_DEEPSEEK,
+    ),
+    "kimi-k2": (decoder("kimi_k2", 7168, 64, 64), *_DEEPSEEK),
+    "kimi-k2.5": (multimodal("kimi_k25", num_attention_heads=64), *_DEEPSEEK),
+    "kimi-vl": (multimodal("kimi_vl", **decoder("deepseek_v3", 2048, 16, 16)), *_DEEPSEEK),
+    "longcat-flash": (decoder("longcat_flash", 6144, 64, None, head_dim=64), *_DEEPSEEK),
+    "glm-4.7-flash": (decoder("glm4_moe_lite", 2048, 20, 20, **_WIDER), (512, 64), (256, "same")),
+    "minicpm3": (decoder("minicpm3", 2560, 40, 40), (256, 32), (96, 64)),
+    "mistral-4": (
+        multimodal("mistral3", model_type="mistral4", sliding_window=None),
+        (256, 64),
+        (128, "same"),
+    ),
 }
 
 MAMBA_SSM = {"d_model": 2560, "ssm_cfg": {"layer": "Mamba2"}, **BF16}
@@ -107,7 +134,7 @@ HYBRIDS = {
         decoder("minimax_text_01", 6144, 64, 8, head_dim=128, attn_type_list=[0, 1]),
         _LINEAR | {"attention": 128},
     ),
-    "kimi-linear": (decoder("kimi_linear", 2304, 32, 32), _LINEAR | {"latent attention": 0}),
+    "kimi-linear": (decoder("kimi_linear", 2304, 32, 32), _LINEAR | {"latent attention": 192}),
     "lfm2": (
         decoder("lfm2", 2048, 32, 8, layer_types=["conv", "full_attention"]),
         {"convolution": 0, "attention": 64},
@@ -134,13 +161,16 @@ HYBRIDS = {
     ),
 }
 
+# No built-in family runs its layers, so a test's own family may.
+ALIBI = decoder("falcon", 2048, 32, 32, alibi=True)
+
 # Each with what its refusal says.
 REFUSED = {
-    "deepseek-v3": (decoder("deepseek_v3", 7168, 128, 128, kv_lora_rank=512), "latent attention"),
-    "kimi-vl": (
-        multimodal("kimi_vl", **decoder("deepseek_v3", 2048, 16, 16, kv_lora_rank=512)),
-        "latent attention",
-    ),
+    "narrow-latents": (decoder("axk2", 2048, 32, 32), "latent_dim must be one of"),
+    "latent-sinks": (decoder("hy_v4", 2816, 32, 32), "latent attention with sinks"),
+    "latent-window": (DEEPSEEK_V3 | {"sliding_window": 4096}, "latent attention with a window"),
+    "latent-softcap": (DEEPSEEK_V3 | {"attn_logit_softcapping": 30}, "with a softcap"),
+    "deepseek-v4": (decoder("deepseek_v4", 4096, 64, 1), "unfamiliar latent attention"),
     "qwen3-next": (QWEN3_NEXT, "linear attention"),
     "new-layers": (LLAMA_8B | {"layer_types": ["full_attention", "warp_drive"]}, "warp drive"),
     "jamba": (decoder("jamba", 4096, 32, 8, mamba_d_state=16), "Mamba-1"),

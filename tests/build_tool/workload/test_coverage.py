@@ -8,7 +8,7 @@ import pytest
 import cubinet
 
 from ..project import NVCC, name, needs_nvcc, needs_nvrtc
-from .model_configs import LLAMA_8B, REFUSED
+from .model_configs import ALIBI, LLAMA_8B
 from .test_models import HOOKS
 
 
@@ -76,7 +76,7 @@ def test_the_catalog_records_a_familys_targets_and_invalid_variants(built):
 def test_the_printed_commands_fill_a_models_gaps(built, command):
     (built.folder / "cubinet.toml").unlink()
     built.write("kernels/tiny/hooks.py", HOOKS)
-    built.write("m.json", json.dumps(REFUSED["deepseek-v3"][0] | {"kv_lora_rank": 2}))
+    built.write("m.json", json.dumps(ALIBI | {"rank": 2}))
     check = "check artifacts --model m.json --arch 86 --arch 90 --templates kernels"
     report = command(built, check, status=1).stdout
     assert f"covered  {name(2, 'sm_86')}: by sm_80" in report

@@ -1,10 +1,14 @@
 """A config with a key left out is read as transformers' own class reads it."""
 
 import json
+import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from cubinet_build.errors import BuildError
+from cubinet_build.workload.models import Layer
 from cubinet_build.workload.models.defaults import DECODER_TYPES, KNOWN_TYPES, OTHER_TYPES
 from cubinet_build.workload.models.reading import read_model
 
@@ -42,8 +46,7 @@ def read(tmp_path):
         except BuildError:
             return REFUSED
         return {
-            (layer.kind, layer.heads, layer.groups, layer.head_dim, layer.state_size)
-            for layer in model.layers
+            replace(layer, roles=tuple({"indexer"} & set(layer.roles))) for layer in model.layers
         }
 
     return layers
@@ -64,6 +67,19 @@ def attention_sizes(config):
     return heads, kv_heads or heads, head_dim
 
 
+def latent_layer(config):
+    return Layer(
+        "latent attention",
+        ("indexer",) if hasattr(config, "index_topk") else (),
+        config.num_attention_heads,
+        groups=1,
+        head_dim=config.qk_nope_head_dim + config.qk_rope_head_dim,
+        value_dim=config.v_head_dim,
+        latent_dim=config.kv_lora_rank,
+        rope_dim=config.qk_rope_head_dim,
+    )
+
+
 def expected_layers(config):
     types = set(getattr(config, "layer_types", None) or ["full_attention"])
     if config.model_type == "jamba":
@@ -72,13 +88,15 @@ def expected_layers(config):
     if types & {"linear_attention", "hybrid"}:
         kind = STATE_SPACE.get(config.model_type, "linear attention")
         names = SCAN_SIZES.get(config.model_type, PREFIXED_SIZES).split()
-        layers.add((kind, *(getattr(config, n) if kind == "Mamba-2" else 0 for n in names)))
-    if types - {"linear_attention", "mlp", "moe"}:
+        layers.add(Layer(kind, (), *(getattr(config, n) if kind == "Mamba-2" else 0 for n in names)))
+    if hasattr(config, "kv_lora_rank"):
+        layers.add(latent_layer(config))
+    elif types - {"linear_attention", "mlp", "moe"}:
         for each in config.per_layer_config if config.is_heterogeneous else [config]:
             heads, kv_heads, head_dim = attention_sizes(each)
             if heads % kv_heads or head_dim % 1:
                 return REFUSED
-            layers.add(("attention", heads, kv_heads, head_dim, 0))
+            layers.add(Layer("attention", (), heads, kv_heads, head_dim))
     return layers
 
 
@@ -115,13 +133,26 @@ def test_a_known_type_is_read_as_its_class_reads_it(read, model_type):
 @pytest.mark.parametrize("model_type", OTHER_TYPES)
 def test_another_type_keeps_its_kinds_and_heads_when_only_its_size_is_stated(read, model_type):
     def summary(layers):
-        kinds = {(kind, head_dim) for kind, _, _, head_dim, _ in layers}
+        kinds = {(layer.kind, layer.head_dim, layer.latent_dim) for layer in layers}
         # A class may list a sparse layer under a name of its own as well.
-        return {("sparse", 0) if "sparse" in k or "compressed" in k else (k, d) for k, d in kinds}
+        if any(layer.roles or "sparse" in layer.kind for layer in layers):
+            return {kind for kind in kinds if not re.search("sparse|compressed", kind[0])}, "sparse"
+        return kinds
 
     saved = decoder_class(model_type)().to_dict()
     size = ("model_type", "hidden_size", "num_attention_heads", "d_model", "n_heads")
     assert summary(read({key: saved[key] for key in size if key in saved})) == summary(read(saved))
+
+
+def test_every_class_with_latent_attention_has_its_defaults_here():
+    models = Path(transformers.__file__).with_name("models")
+    latent = {
+        file.parent.name
+        for file in models.glob("*/configuration_*.py")
+        if "qk_rope_head_dim" in file.read_text(encoding="utf-8")
+    }
+    assert "deepseek_v3" in latent
+    assert latent <= {*KNOWN_TYPES, *OTHER_TYPES}
 
 
 @pytest.mark.parametrize("wrapper", DECODER_TYPES)

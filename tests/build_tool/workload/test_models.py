@@ -12,13 +12,13 @@ from cubinet_build.errors import BuildError
 from cubinet_build.workload.models.reading import read_model
 
 from ..project import name
-from .model_configs import HYBRIDS, LLAMA_8B, REFUSED, SCANS, TRANSFORMERS, multimodal
+from .model_configs import ALIBI, DEEPSEEK_V3, HYBRIDS, LATENTS, LLAMA_8B, REFUSED, SCANS, TRANSFORMERS, multimodal
 
 HOOKS = """\
 def model_needs(model):
     for layer in model.layers:
-        if layer.kind == "latent attention":
-            yield layer, {"width": model.config["kv_lora_rank"] // model.tp, "dtype": model.dtype}
+        if layer.kind == "ALiBi attention":
+            yield layer, {"width": model.config["rank"] // model.tp, "dtype": model.dtype}
 """
 
 
@@ -72,6 +72,38 @@ def test_a_llama_catalog_for_one_gpu_stays_under_1_mb(plan, build_variants):
     assert len(variants) == 3
     files = build_variants("sm_90a", variants).rglob("*.*")
     assert sum(file.stat().st_size for file in files) < 1_000_000
+
+
+def latent_variants(latents=(512, 64), heads=(192, 128), cache_dtype="same"):
+    types = f"dtype=bf16,cache_dtype={cache_dtype}"
+    variants = [
+        f"append_kv:{types}",
+        "latent_attention:latent_dim={},rope_dim={},".format(*latents) + types,
+        "merge_attention:dtype=bf16",
+        "prefill_attention:head_dim={},value_dim={},dtype=bf16,cache_dtype=same".format(*heads),
+    ]
+    return [f"{variant} for sm_90a" for variant in variants]
+
+
+@pytest.mark.parametrize(("config", "latents", "heads"), LATENTS.values(), ids=LATENTS)
+def test_latent_attention_is_served_whole(plan, config, latents, heads):
+    options = "--roles", "all", "--drafts", "--beams", "--tp", "4", "--page-size", "1,48"
+    assert plan(config, *options, whole=True) == latent_variants(latents, heads)
+
+
+def test_an_fp8_cache_of_latents_leaves_the_prompts_keys_in_16_bits(plan):
+    fp8 = latent_variants(cache_dtype="fp8_e4m3")
+    assert plan(DEEPSEEK_V3, "--cache-dtype", "fp8", whole=True) == fp8
+    assert "cache_dtype must be one of" in plan(DEEPSEEK_V3, "--cache-dtype", "int8", status=1)
+
+
+def test_a_step_of_latent_attention_needs_append_too(plan):
+    assert plan(DEEPSEEK_V3, "--roles", "decode", whole=True) == latent_variants()[:2]
+
+
+def test_latent_heads_are_split_among_gpus_and_the_cache_is_not(plan):
+    error = plan(LATENTS["minicpm3"][0], "--tp", "16", status=1)
+    assert "--tp may be 1, 2, 4, 5, 8, 10, 20, 40" in error
 
 
 @pytest.mark.parametrize(("config", "scan", "head_dim"), SCANS.values(), ids=SCANS)
@@ -196,7 +228,8 @@ def test_a_bad_config_is_named(plan, config, message):
     assert message in plan(config, status=1)
 
 
-_CONFIGS = [case[0] for cases in (TRANSFORMERS, SCANS, HYBRIDS, REFUSED) for case in cases.values()]
+_TABLES = TRANSFORMERS, LATENTS, SCANS, HYBRIDS, REFUSED
+_CONFIGS = [case[0] for cases in _TABLES for case in cases.values()]
 _JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 300) | st.floats() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner),
@@ -216,12 +249,10 @@ def test_a_spoilt_field_gives_layers_or_an_error(tmp_path, config, data, junk):
 
 
 def test_a_family_of_ones_own_can_serve_other_layers(project, plan):
-    deepseek = REFUSED["deepseek-v3"][0] | {"kv_lora_rank": 8}
     project.write("kernels/tiny/hooks.py", HOOKS)
-    assert plan(deepseek, "--tp", "2") == [name(4, "sm_90a")]
+    assert plan(ALIBI | {"rank": 8}, "--tp", "2") == [name(4, "sm_90a")]
     assert plan(LLAMA_8B) == [attention()]
-    deepseek["kv_lora_rank"] = "eight"
-    assert re.search(r"TypeError.*hooks.py, line 4", plan(deepseek, status=1))
+    assert re.search(r"TypeError.*hooks.py, line 4", plan(ALIBI | {"rank": "eight"}, status=1))
 
 
 def test_a_hub_name_is_read_from_the_hubs_cache(project):

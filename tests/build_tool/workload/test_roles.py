@@ -7,9 +7,8 @@ import pytest
 from cubinet_build.workload.models.reading import read_model
 
 from ..project import FAMILY, name
-from .model_configs import HYBRIDS, LLAMA_8B, QWEN3_NEXT, REFUSED, SCANS, TRANSFORMERS
+from .model_configs import ALIBI, DEEPSEEK_V3, DEEPSEEK_V32, HYBRIDS, LLAMA_8B, QWEN3_NEXT, SCANS, TRANSFORMERS
 
-LATENT = REFUSED["deepseek-v3"][0]
 BAMBA = SCANS["bamba"][0]
 CHECK = "check artifacts --model m.json --arch 80"
 PLAN = "build --dry-run --model m.json --arch 80"
@@ -31,7 +30,8 @@ def families(result):
     ("config", "roles"),
     [
         (LLAMA_8B, "prefill decode draft beam"),
-        (LATENT, "prefill decode draft beam"),
+        (DEEPSEEK_V3, "prefill decode draft beam"),
+        (DEEPSEEK_V32, "prefill decode draft beam indexer"),
         (BAMBA, "prefill decode convolution draft"),
         (QWEN3_NEXT, "prefill decode convolution draft"),
         (HYBRIDS["kimi-linear"][0], "prefill decode convolution draft"),
@@ -80,6 +80,32 @@ def test_a_transformer_is_served_whole(project, command):
     assert whole == ["append_kv", "decode_attention", "prefill_attention"]
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        DEEPSEEK_V32,
+        DEEPSEEK_V3 | {"index_n_heads": 64},
+        DEEPSEEK_V3 | {"layer_types": ["deepseek_sparse_attention"]},
+    ],
+)
+def test_the_indexer_of_sparse_attention_is_left_over(project, command, config):
+    prepare(project, config)
+    layers = "in the latent attention layers of m.json"
+    error = command(project, f"{PLAN} --roles all", status=1).stderr
+    assert error.splitlines()[1:] == [f"  indexer {layers}: no family has this role"]
+    assert command(project, f"{PLAN} --roles prefill,decode").stderr.splitlines() == [
+        f"prefill {layers}: by latent_attention and prefill_attention",
+        f"decode {layers}: by latent_attention",
+        f"indexer {layers}: --roles leaves it out",
+    ]
+
+
+def test_a_prompt_whose_sizes_no_variant_has_is_left_over(project, command):
+    prepare(project, DEEPSEEK_V3 | {"v_head_dim": 64})
+    error = command(project, f"{PLAN} --roles all", status=1).stderr
+    assert "prefill in the latent attention layers of m.json: no family has this role" in error
+
+
 def test_roles_narrows_the_build_and_says_so(project, command):
     prepare(project, BAMBA)
     result = command(project, f"{PLAN} --roles decode")
@@ -92,7 +118,7 @@ def test_roles_narrows_the_build_and_says_so(project, command):
 
 @pytest.mark.parametrize("line", [PLAN, CHECK])
 def test_a_role_that_is_asked_for_must_have_a_family(built, command, line):
-    prepare(built, LATENT, "yield layer, {}, 'decode'")
+    prepare(built, ALIBI, "yield layer, {}, 'decode'")
     command(built, f"{line} --roles decode")
     for options, role in [
         ("all", "prefill"),
@@ -101,7 +127,7 @@ def test_a_role_that_is_asked_for_must_have_a_family(built, command, line):
     ]:
         error = command(built, f"{line} --roles {options}", status=1).stderr
         assert error.splitlines()[1:] == [
-            f"  {role} in the latent attention layers of m.json: no family has this role"
+            f"  {role} in the ALiBi attention layers of m.json: no family has this role"
         ]
 
 
@@ -116,10 +142,10 @@ def test_impossible_roles_are_named(project, command):
 
 
 def test_a_role_joins_the_proof_once_a_family_has_it(built, command):
-    prepare(built, LATENT, "yield layer, {}, 'decode'")
+    prepare(built, ALIBI, "yield layer, {}, 'decode'")
     assert command(built, CHECK).stdout.splitlines()[1:] == [
-        "proved   decode in the latent attention layers of m.json: by tiny",
-        "unproved prefill in the latent attention layers of m.json: no family has this role",
+        "proved   decode in the ALiBi attention layers of m.json: by tiny",
+        "unproved prefill in the ALiBi attention layers of m.json: no family has this role",
         "artifacts: covers 1 of 1 request, and proves 1 of 2 roles",
     ]
     hook = "model_needs = lambda model: [(model.layers[0], {'width': 2}, 'prefill')]"
@@ -132,14 +158,14 @@ def test_a_role_joins_the_proof_once_a_family_has_it(built, command):
 
 
 def test_one_variant_may_play_several_roles(built, command):
-    prepare(built, LATENT, "yield layer, {}, *layer.roles")
+    prepare(built, ALIBI, "yield layer, {}, *layer.roles")
     assert "proves 3 of 3 roles" in command(built, f"{CHECK} --roles all --beams").stdout
     assert "proves 0 of 2 roles" in command(built, f"{CHECK} --arch 90", status=1).stdout
 
 
 def test_a_role_is_proved_only_for_every_combination_of_the_options(built, command):
     only_16_bits = "if not model.cache_dtype: yield layer, {}, 'prefill'"
-    prepare(built, LATENT, "yield layer, {}, 'decode'", only_16_bits)
+    prepare(built, ALIBI, "yield layer, {}, 'decode'", only_16_bits)
     assert "proves 2 of 2" in command(built, CHECK).stdout
     report = command(built, f"{CHECK} --cache-dtype auto,fp8").stdout
     assert "no family has this role with dtype=bf16,cache_dtype=fp8_e4m3" in report
@@ -147,7 +173,7 @@ def test_a_role_is_proved_only_for_every_combination_of_the_options(built, comma
 
 
 def test_a_variant_without_a_role_is_needed_and_proves_none(built, command):
-    prepare(built, LATENT, "yield layer, {}", "yield None, {'width': 2}")
+    prepare(built, ALIBI, "yield layer, {}", "yield None, {'width': 2}")
     report = command(built, CHECK).stdout
     assert "model_needs names no role in tiny" in report
     assert "covers 2 of 2 requests, and proves 0 of 2 roles" in report

@@ -7,6 +7,7 @@ from .emulation import scan_reference
 torch = pytest.importorskip("torch")
 
 Q_HEADS, KV_HEADS, DIM, PAGE = 32, 8, 128, 16
+LATENT, ROPE = 512, 64
 HEADS, GROUPS, HEAD_DIM, STATE = 4, 2, 64, 128
 
 on_the_host = pytest.mark.parametrize("device", ["cpu"])

@@ -60,3 +60,23 @@ def launches(request, build_variants, monkeypatch, prefills):
     monkeypatch.setattr(cubinet, "decode_attention", counted)
     register()
     return calls
+
+
+@pytest.fixture
+def latent_launches(request, monkeypatch, launches):
+    """Lists the shapes of the caches that `latent_attention` was given."""
+    from cubinet._transformers import latent
+
+    from . import stand_ins
+
+    on_gpu = request.node.get_closest_marker("gpu")
+    attend = cubinet.latent_attention if on_gpu else stand_ins.latent_attention
+    calls = []
+
+    def counted(q_latent, q_rope, latent_cache, *others, **keywords):
+        out = attend(q_latent, q_rope, latent_cache, *others, **keywords)
+        calls.append(latent_cache.shape)
+        return out
+
+    monkeypatch.setattr(latent, "latent_attention", counted)
+    return calls

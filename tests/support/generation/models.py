@@ -31,6 +31,40 @@ ARCHITECTURES = {
     "gpt_oss": MIXED
     | {"num_local_experts": 2, "num_experts_per_tok": 2, "experts_implementation": "eager"},
 }
+# Of the smallest sizes that the kernels have. No layer has experts, where that can be said.
+_LATENT = {
+    "num_key_value_heads": 6,
+    "head_dim": 32,
+    "q_lora_rank": 48,
+    "kv_lora_rank": 256,
+    "qk_nope_head_dim": 64,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 64,
+    "first_k_dense_replace": LAYERS,
+}
+_DEEPSEEK = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "v_head_dim": 128}
+_YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 10_000.0,
+    "factor": 40.0,
+    "original_max_position_embeddings": 64,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+}
+LATENT_ARCHITECTURES = {
+    "deepseek_v3": _LATENT
+    | _DEEPSEEK
+    | {"head_dim": 64, "qk_rope_head_dim": 64}
+    | {"rope_parameters": _YARN, "max_position_embeddings": 2560},
+    **dict.fromkeys(["axk1", "minicpm3", "mistral4", "youtu"], _LATENT),
+    "deepseek_v2": _LATENT | {"q_lora_rank": None},
+    "glm4_moe_lite": _LATENT | {"mlp_layer_types": ["dense"] * LAYERS},
+    "kimi_linear": _LATENT
+    | {"layer_types": ["full_attention"] * LAYERS, "mlp_layer_types": ["dense"] * LAYERS},
+    "longcat_flash": _LATENT
+    | {"num_layers": 1, "ffn_hidden_size": 64, "expert_ffn_hidden_size": 16}
+    | {"n_routed_experts": 2, "zero_expert_num": 0, "moe_topk": 2},
+}
 
 # Of a token's logits, as a share of their norm. Each is over four times the worst on a CPU.
 TOLERANCES = {torch.float16: 0.012, torch.bfloat16: 0.08}
@@ -38,7 +72,7 @@ TOLERANCES = {torch.float16: 0.012, torch.bfloat16: 0.08}
 
 def tiny_model(architecture, device="cpu", dtype=torch.float16, **changes):
     torch.manual_seed(0)
-    fields = SHAPE | ARCHITECTURES.get(architecture, {}) | changes
+    fields = SHAPE | (ARCHITECTURES | LATENT_ARCHITECTURES).get(architecture, {}) | changes
     config = transformers.AutoConfig.for_model(architecture, **fields)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="cubinet")
     # The padding token's row is zero, and could be generated: its logits would have no norm.

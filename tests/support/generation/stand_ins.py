@@ -17,9 +17,9 @@ from tests.support.paths import TEMPLATES
 
 from .launches import VARIANTS
 
-decode_reference, prefill_reference, append_reference = (
+decode_reference, prefill_reference, latent_reference, append_reference = (
     load_module(TEMPLATES / family, "reference")
-    for family in ("decode_attention", "prefill_attention", "append_kv")
+    for family in ("decode_attention", "prefill_attention", "latent_attention", "append_kv")
 )
 
 DTYPES = {
@@ -51,6 +51,17 @@ def prefill_attention(q, k, v, seq_lens=None, **keywords):
     given = {"q": q, "k": k, "v": v, "seq_lens": seq_lens} | keywords
     given |= {"out": q.new_empty((*q.shape[:-1], v.shape[-1])), "lse_out": None}
     _run("prefill_attention", prefill_reference, compute, given)
+    return given["out"]
+
+
+def latent_attention(q_latent, q_rope, latent_cache, rope_cache, seq_lens, **keywords):
+    def compute(call):
+        call.out[...] = latent_reference.attend(call)[0]
+
+    given = {"q_latent": q_latent, "q_rope": q_rope, "seq_lens": seq_lens} | keywords
+    given |= {"latent_cache": latent_cache, "rope_cache": rope_cache}
+    given |= {"out": q_latent.new_empty(q_latent.shape), "lse_out": None}
+    _run("latent_attention", latent_reference, compute, given)
     return given["out"]
 
 

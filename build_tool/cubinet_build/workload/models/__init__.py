@@ -11,11 +11,13 @@ from typing import Any
 from cubinet._format.spellings import AxisValue
 
 ATTENTION = "attention"
+LATENT = "latent attention"
 MAMBA_2 = "Mamba-2"
 
 # A role is one job of a layer, which a kernel does.
 PREFILL, DECODE, CONVOLUTION, DRAFT, BEAM = "prefill", "decode", "convolution", "draft", "beam"
-ROLES = (PREFILL, DECODE, CONVOLUTION, DRAFT, BEAM)
+INDEXER = "indexer"  # chooses the tokens that each query of sparse attention sees
+ROLES = (PREFILL, DECODE, CONVOLUTION, INDEXER, DRAFT, BEAM)
 ATTENTION_ROLES = (PREFILL, DECODE, DRAFT, BEAM)
 # Beams share a KV cache but not a state, so to a recurrent layer they are ordinary sequences.
 RECURRENT_ROLES = (PREFILL, DECODE, DRAFT)
@@ -24,7 +26,7 @@ MAMBA_ROLES = (PREFILL, DECODE, CONVOLUTION, DRAFT)
 
 @dataclass(frozen=True)
 class Layer:
-    """A kind of layer that mixes tokens. Only attention and Mamba-2 have their sizes filled in."""
+    """A kind of layer that mixes tokens. Only the kinds named above have their sizes filled in."""
 
     kind: str
     roles: tuple[str, ...]
@@ -32,6 +34,11 @@ class Layer:
     groups: int = 0  # KV heads, or Mamba's groups
     head_dim: int = 0
     state_size: int = 0
+    # Latent attention caches a latent and a rope part, which a prompt expands to keys of
+    # `head_dim` and values of `value_dim`.
+    value_dim: int = 0
+    latent_dim: int = 0
+    rope_dim: int = 0
 
     def __str__(self) -> str:
         return f"{self.kind} layers"

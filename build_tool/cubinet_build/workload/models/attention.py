@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from ...errors import BuildError
-from . import ATTENTION, ATTENTION_ROLES, PREFILL, Layer
+from . import ATTENTION, ATTENTION_ROLES, LATENT, PREFILL, Layer
 from .config import HEADS, Config
 from .kinds import BIDIRECTIONAL, SPARSE, attention_kinds
+from .latent import latent_layer
 
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "multi_query_group_num", "n_head_kv")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "dim_head", "hidden_size_per_head")
@@ -13,11 +14,17 @@ _WIDTH = ("hidden_size", "n_embd", "d_model")
 
 
 def attention_layers(config: Config) -> Iterator[Layer]:
+    if config.get("use_mla") is False:  # DeepSeek's small vision models
+        config = config.but(dict.fromkeys(("kv_lora_rank", "qk_rope_head_dim", "v_head_dim")))
     kinds = list(attention_kinds(config))
+    # Sparse models keep plain attention for some layers, or for short sequences.
+    has_plain = set(kinds) <= {SPARSE}
+    if LATENT in kinds:
+        yield latent_layer(config, is_sparse=SPARSE in kinds)
+        kinds = [kind for kind in kinds if kind not in (LATENT, SPARSE)]
     for kind in kinds:
         yield Layer(kind, (PREFILL,) if kind == BIDIRECTIONAL else ATTENTION_ROLES)
-    # Sparse models keep plain attention for some layers, or for short sequences.
-    if set(kinds) <= {SPARSE}:
+    if has_plain:
         yield from _plain_layers(config)
 
 

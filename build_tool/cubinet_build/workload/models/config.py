@@ -8,7 +8,7 @@ from typing import Any
 
 from ...errors import BuildError
 from ...files import Table
-from .defaults import DECODER_TYPES, KNOWN_TYPES, OTHER_TYPES
+from .defaults import ALIASES, DECODER_TYPES, KNOWN_TYPES, OTHER_TYPES
 
 MAX_CONFIG_BYTES = 16 << 20  # quantised models list every one of their modules
 HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
@@ -91,7 +91,7 @@ def decoder_config(levels: Sequence[Config]) -> Config:
     model_type = ""
     for config in levels:
         stated = config.text("model_type").lower().replace("-", "_").removesuffix("_text")
-        model_type = stated or DECODER_TYPES.get(model_type, model_type)
+        model_type = ALIASES.get(stated, stated) or DECODER_TYPES.get(model_type, model_type)
     defaults = KNOWN_TYPES.get(model_type) or OTHER_TYPES.get(model_type, {})
     dtypes = (config.text("dtype", "torch_dtype") for config in levels)
     dtype = next(filter(None, dtypes), defaults.get("dtype"))

@@ -21,12 +21,23 @@ def _sizes(
     return {name: size for name, size in sizes.items() if size}
 
 
+def _latent(
+    heads: int, latent_dim: int = 512, nope: int = 128, rope: int = 64, value_dim: int | None = 128
+) -> Table:
+    return {
+        "num_attention_heads": heads,
+        "kv_lora_rank": latent_dim,
+        "qk_nope_head_dim": nope,
+        "qk_rope_head_dim": rope,
+        "v_head_dim": value_dim,
+    }
+
+
 def _each(model_types: str, fields: Table) -> dict[str, Table]:
     return dict.fromkeys(model_types.split(), fields)
 
 
 _GATED_DELTA = {"linear_conv_kernel_dim": 4}
-_LATENT = {"kv_lora_rank": 512}
 _SPARSE = {"index_head_dim": 128}
 _GEMMA_4 = {"head_dim": 256, "global_head_dim": 512}
 
@@ -63,6 +74,17 @@ KNOWN_TYPES: dict[str, Table] = {
     "smollm3": _sizes(2048, 16, 4),
     "stablelm": _sizes(2560, 32, 32),
     "starcoder2": _sizes(3072, 24, 2),
+    # Latent attention.
+    **_each("axk1 longcat_flash", _latent(64)),
+    "axk2": _latent(32, 128, 64, 32, 64) | _SPARSE,
+    "deepseek_v2": _latent(32) | {"hidden_size": 4096},
+    "deepseek_v3": _latent(128),
+    "deepseek_v32": _latent(128) | _SPARSE,
+    "glm4_moe_lite": _latent(20, nope=192, value_dim=256),
+    "glm_moe_dsa": _latent(64, nope=192, value_dim=256) | _SPARSE,
+    "minicpm3": _latent(40, 256, 64, 32, None) | {"hidden_size": 2560},
+    "mistral4": _latent(32, 256, 64),
+    "youtu": _latent(16),
     # State-space models and hybrids.
     **_each("mamba mamba2 falcon_mamba", {}),
     **_each("bamba jamba nemotron_h", _sizes(4096, 32, 8)),
@@ -83,14 +105,11 @@ OTHER_TYPES: dict[str, Table] = {
     "vaultgemma": {"head_dim": 256},
     **_each("diffusion_gemma gemma4_unified", _GEMMA_4),
     "mimo_v2_flash": {"head_dim": 192, "v_head_dim": 128},
-    **_each("axk1 deepseek_v2 deepseek_v3 glm4_moe_lite longcat_flash youtu", _LATENT),
-    **_each("minicpm3 mistral4", {"kv_lora_rank": 256}),
-    **_each("deepseek_v32 glm_moe_dsa hy_v4", _LATENT | _SPARSE),
-    "axk2": {"kv_lora_rank": 128} | _SPARSE,
+    "hy_v4": _latent(32, nope=192, value_dim=256) | _SPARSE,
     "deepseek_v4": {"qk_rope_head_dim": 64} | _SPARSE,
     "minimax_m3_vl": {"head_dim": 128} | _SPARSE,
-    "glm5_next": _LATENT | _SPARSE | _GATED_DELTA,
-    "kimi_linear": _LATENT | _GATED_DELTA,
+    "glm5_next": _latent(64, nope=256, rope=0, value_dim=256) | _SPARSE | _GATED_DELTA,
+    "kimi_linear": _latent(32) | _GATED_DELTA,
     "qwen4_exp": {"head_dim": 256, "layer_types": ["qwen_sparse_attention"]} | _GATED_DELTA,
     "inkling": {"head_dim": 128, "layer_types": ["hybrid", "hybrid_sliding"]},
     "zaya": {"head_dim": 128, "layer_types": ["hybrid"]},
@@ -119,3 +138,6 @@ DECODER_TYPES = {
     }.items()
     for wrapper in wrappers.split()
 }
+
+# Checkpoints that bring their own code, and that transformers loads as another type.
+ALIASES = {"kimi_k2": "deepseek_v3"}

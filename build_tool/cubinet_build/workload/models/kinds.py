@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from . import ATTENTION_ROLES, CONVOLUTION, DRAFT, MAMBA_ROLES, RECURRENT_ROLES, Layer
+from . import ATTENTION_ROLES, CONVOLUTION, DRAFT, LATENT, MAMBA_ROLES, RECURRENT_ROLES, Layer
 from .config import HEADS, Config
 from .defaults import OTHER_TYPES
 
@@ -14,7 +14,7 @@ SPARSE = "sparse attention"
 
 # Kinds that take the place of plain attention, by the fields that give them away when set.
 _ATTENTION_BY_FIELD = {
-    "latent attention": r"kv_lora_rank|qk_rope_head_dim",
+    LATENT: r"kv_lora_rank|qk_rope_head_dim",
     SPARSE: r"index(er)?_(topk|n_heads|head_dim).*|blocksparse_.*|sparse_config",
     "encoder-decoder attention": r"is_encoder_decoder|(num_)?encoder_attention_heads|d_kv",
     BIDIRECTIONAL: r"type_vocab_size",
@@ -40,6 +40,7 @@ _RECURRENT_BY_WORD = {"linear_attention": _LINEAR, "conv": "convolution", "recur
 
 # The words of a config's list of layers.
 _ATTENTION_WORDS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
+_SPARSE_WORD = "deepseek_sparse_attention"
 _FEED_FORWARD_WORDS = {"mlp", "moe"}
 _STATE_SPACE_WORDS = {"mamba", "linear_attention", "hybrid"}
 
@@ -50,6 +51,8 @@ def attention_kinds(config: Config) -> Iterator[str]:
     yield from (kind for kind, fields in _ATTENTION_BY_FIELD.items() if config.sets(fields))
     if config.model_type in _ATTENTION_BY_MODEL_TYPE:
         yield _ATTENTION_BY_MODEL_TYPE[config.model_type]
+    if _SPARSE_WORD in _layer_words(config):
+        yield SPARSE
     if config.get("position_embedding_type") == "alibi":
         yield _ALIBI
     if config.model_type == "baichuan" and config.size(*HEADS) == 40:  # the 13B models
@@ -61,7 +64,7 @@ def attention_kinds(config: Config) -> Iterator[str]:
 def other_layers(config: Config) -> Iterator[Layer]:
     """The layers that stand beside the attention. One whose name is not known keeps that name."""
     kinds = [kind for kind, fields in _RECURRENT_BY_FIELD.items() if config.sets(fields)]
-    words = _layer_words(config) - _ATTENTION_WORDS - _FEED_FORWARD_WORDS
+    words = _layer_words(config) - _ATTENTION_WORDS - {_SPARSE_WORD} - _FEED_FORWARD_WORDS
     if _STATE_SPACE in kinds:
         words -= _STATE_SPACE_WORDS
     if config.model_type == "xlstm":

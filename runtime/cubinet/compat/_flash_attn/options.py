@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._errors import ArgumentError
 from ..._loader.catalog import Catalog, check_catalog
-from .._arguments import check_indices, check_shape, refuse_options
+from .._arguments import check_indices, check_shape, empty_rows_as_infinity, refuse_options
 
 
 class Options(NamedTuple):
@@ -85,4 +85,4 @@ def lse_of_version(lse: Tensor, *only_in_3: object) -> Tensor:
     version 3 if it has any of the arguments `only_in_3`."""
     if any(argument is not None for argument in only_in_3):
         return lse
-    return torch.nan_to_num(lse, nan=torch.nan, posinf=torch.inf, neginf=torch.inf)
+    return empty_rows_as_infinity(lse)

@@ -13,9 +13,12 @@ from tests.support.generation.models import LAYERS, TOLERANCES, greedy_error, pr
 
 @pytest.mark.parametrize(
     ("device", "architecture"),
-    [pytest.param("cuda", "llama", marks=pytest.mark.gpu), ("cpu", "llama"), ("cpu", "gemma2")],
+    [
+        *(pytest.param("cuda", each, marks=pytest.mark.gpu) for each in ("llama", "deepseek_v3")),
+        *(("cpu", each) for each in ("llama", "gemma2", "deepseek_v3")),
+    ],
 )
-def test_the_step_compiles_into_one_graph(launches, device, architecture):
+def test_the_step_compiles_into_one_graph(launches, latent_launches, device, architecture):
     torch.compiler.reset()
     config = CompileConfig(fullgraph=True)  # by default with Inductor and CUDA graphs
     if device == "cpu":
@@ -25,4 +28,5 @@ def test_the_step_compiles_into_one_graph(launches, device, architecture):
     options = {"cache_implementation": "static", "compile_config": config, "disable_compile": False}
     assert greedy_error(model, inputs, 8, **options) < TOLERANCES[model.dtype]
     assert hasattr(model, "_compiled_call")
-    assert len(launches) >= LAYERS  # a CUDA graph's replays do not pass through Python
+    # A CUDA graph's replays do not pass through Python.
+    assert len(latent_launches if architecture == "deepseek_v3" else launches) >= LAYERS
