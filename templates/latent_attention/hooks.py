@@ -10,8 +10,9 @@ from .benchmarks import benchmarks
 from .cases import make_call
 from .comparisons import comparisons
 from .features import feature_cases, invalid_calls
+from .models import model_needs
 
-__all__ = ["benchmarks", "checks"]
+__all__ = ["benchmarks", "checks", "model_needs"]
 
 
 def checks(axes: Mapping[str, Any], catalog: cubinet.Catalog, gpu: Any) -> Iterator[Any]:

@@ -88,7 +88,9 @@ def expected_layers(config):
     if types & {"linear_attention", "hybrid"}:
         kind = STATE_SPACE.get(config.model_type, "linear attention")
         names = SCAN_SIZES.get(config.model_type, PREFIXED_SIZES).split()
-        layers.add(Layer(kind, (), *(getattr(config, n) if kind == "Mamba-2" else 0 for n in names)))
+        layers.add(
+            Layer(kind, (), *(getattr(config, n) if kind == "Mamba-2" else 0 for n in names))
+        )
     if hasattr(config, "kv_lora_rank"):
         layers.add(latent_layer(config))
     elif types - {"linear_attention", "mlp", "moe"}:

@@ -12,7 +12,17 @@ from cubinet_build.errors import BuildError
 from cubinet_build.workload.models.reading import read_model
 
 from ..project import name
-from .model_configs import ALIBI, DEEPSEEK_V3, HYBRIDS, LATENTS, LLAMA_8B, REFUSED, SCANS, TRANSFORMERS, multimodal
+from .model_configs import (
+    ALIBI,
+    DEEPSEEK_V3,
+    HYBRIDS,
+    LATENTS,
+    LLAMA_8B,
+    REFUSED,
+    SCANS,
+    TRANSFORMERS,
+    multimodal,
+)
 
 HOOKS = """\
 def model_needs(model):

@@ -7,7 +7,16 @@ import pytest
 from cubinet_build.workload.models.reading import read_model
 
 from ..project import FAMILY, name
-from .model_configs import ALIBI, DEEPSEEK_V3, DEEPSEEK_V32, HYBRIDS, LLAMA_8B, QWEN3_NEXT, SCANS, TRANSFORMERS
+from .model_configs import (
+    ALIBI,
+    DEEPSEEK_V3,
+    DEEPSEEK_V32,
+    HYBRIDS,
+    LLAMA_8B,
+    QWEN3_NEXT,
+    SCANS,
+    TRANSFORMERS,
+)
 
 BAMBA = SCANS["bamba"][0]
 CHECK = "check artifacts --model m.json --arch 80"

@@ -20,6 +20,7 @@ from tests.support.paths import TEMPLATES
 
 attention_reference = load_module(TEMPLATES / "decode_attention", "reference")
 prefill_reference = load_module(TEMPLATES / "prefill_attention", "reference")
+latent_reference = load_module(TEMPLATES / "latent_attention", "reference")
 append_reference = load_module(TEMPLATES / "append_kv", "reference")
 merge_reference = load_module(TEMPLATES / "merge_attention", "reference")
 scan_reference = load_module(TEMPLATES / "chunk_scan", "reference")
@@ -93,6 +94,11 @@ def prefill(arguments, out, lse=None):
     store(out, lse, *prefill_reference.attend(call))
 
 
+def attend_to_latents(arguments, out, lse=None):
+    call = call_for(latent_reference, arguments, out=out, lse_out=lse)
+    store(out, lse, *latent_reference.attend(call))
+
+
 def append(arguments):
     call = call_for(append_reference, arguments)
     call.k_cache[...], call.v_cache[...] = append_reference.append(call)
@@ -113,6 +119,7 @@ def scan(arguments, out, final_states=None):
 REFERENCES = {
     "decode_attention": attend,
     "prefill_attention": prefill,
+    "latent_attention": attend_to_latents,
     "append_kv": append,
     "merge_attention": merge,
     "chunk_scan": scan,

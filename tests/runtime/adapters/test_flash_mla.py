@@ -40,7 +40,9 @@ def make_call(device, q_len=1, heads=16, kv_heads=1, sparse=False, fp8=False, **
         "tile_scheduler_metadata": compat.get_mla_metadata()[0],
     }
     if sparse:
-        slots = torch.randint(-99, 2 * BATCH * PAGE, (BATCH, q_len, TOP_K), generator=make.generator)
+        slots = torch.randint(
+            -99, 2 * BATCH * PAGE, (BATCH, q_len, TOP_K), generator=make.generator
+        )
         slots[0, 0, :64] = slots[1, -1] = -1
         call["indices"] = slots.clamp(min=-1).int().to(device)
         call |= {"block_table": None, "cache_seqlens": None}

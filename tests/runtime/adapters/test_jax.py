@@ -14,7 +14,13 @@ from cubinet_build.harness.accuracy import worst_row_error
 from cubinet_build.spec.hooks import load_module
 from tests.support.paths import TEMPLATES
 
-from .emulation import append_reference, call_for, merge_reference, prefill_reference
+from .emulation import (
+    append_reference,
+    call_for,
+    latent_reference,
+    merge_reference,
+    prefill_reference,
+)
 
 jax = pytest.importorskip("jax")
 adapter = pytest.importorskip("cubinet.jax")
@@ -83,6 +89,16 @@ def prefill_call():
     return call | {"cu_q_lens": np.int32([0, 33, 40]), "window": 9, "return_lse": True}
 
 
+def latent_call():
+    call = normal(
+        q_latent=(2, 2, 8, 512),
+        q_rope=(2, 2, 8, 64),
+        latent_cache=(2, 9, 512),
+        rope_cache=(2, 9, 64),
+    )
+    return call | {"seq_lens": np.int32([9, 4]), "scale": 0.05, "return_lse": True}
+
+
 def append_call():
     cache, new = (3, 16, 2, 128), (3, 2, 128)
     call = normal(k_cache=cache, v_cache=cache, new_k=new, new_v=new)
@@ -100,11 +116,12 @@ def merge_call():
     ("name", "make_call", "reference", "compute"),
     [
         ("prefill_attention", prefill_call, prefill_reference, prefill_reference.attend),
+        ("latent_attention", latent_call, latent_reference, latent_reference.attend),
         ("merge_attention", merge_call, merge_reference, merge_reference.merge),
     ],
-    ids=["prefill", "merge"],
+    ids=["prefill", "latent", "merge"],
 )
-def test_prompts_and_merges_return_jax_arrays(catalog, place, name, make_call, reference, compute):
+def test_other_attention_returns_jax_arrays(catalog, place, name, make_call, reference, compute):
     call = make_call()
     out, lse = getattr(adapter, name)(**place(call), catalog=catalog)
     assert isinstance(out, jax.Array) and out.dtype == jax.numpy.bfloat16
@@ -177,6 +194,7 @@ def test_the_kernel_gets_the_results_memory_and_is_waited_for(
     call, parameters = {
         "decode_attention": (vars(attention_call()) | {"return_lse": True}, ("out", "lse")),
         "prefill_attention": (prefill_call(), ("out", "lse")),
+        "latent_attention": (latent_call(), ("out", "lse")),
         "append_kv": (append_call(), ("k_cache", "v_cache")),
         "merge_attention": (merge_call(), ("out", "lse_out")),
         "chunk_scan": (scan_cases.make_scan(scan_cases.Case((5,))), ("out", "final_states")),

@@ -12,8 +12,10 @@ from .emulation import HostKind, shared_with_numpy
 from .tensors import (
     DIM,
     KV_HEADS,
+    LATENT,
     PAGE,
     Q_HEADS,
+    ROPE,
     Maker,
     assert_lse_near,
     assert_near,
@@ -52,6 +54,10 @@ def call_of(name, make):
         return {"q": make.normal(2, 9, Q_HEADS, DIM)} | dict(
             zip("kv", make.normal(2, 2, 20, KV_HEADS, DIM), strict=True)
         )
+    if name == "latent_attention":
+        queries = {"q_latent": make.normal(2, 16, LATENT), "q_rope": make.normal(2, 16, ROPE)}
+        caches = {"latent_cache": make.normal(2, 9, LATENT), "rope_cache": make.normal(2, 9, ROPE)}
+        return queries | caches | {"seq_lens": make.integers([9, 4]), "scale": 0.05}
     if name == "append_kv":
         caches = {key: make.normal(4, PAGE, KV_HEADS, DIM) for key in ("k_cache", "v_cache")}
         new = {key: make.normal(3, KV_HEADS, DIM) for key in ("new_k", "new_v")}

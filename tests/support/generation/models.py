@@ -31,7 +31,7 @@ ARCHITECTURES = {
     "gpt_oss": MIXED
     | {"num_local_experts": 2, "num_experts_per_tok": 2, "experts_implementation": "eager"},
 }
-# Of the smallest sizes that the kernels have. No layer has experts, where that can be said.
+# The smallest sizes that the kernels have. No token chooses among experts.
 _LATENT = {
     "num_key_value_heads": 6,
     "head_dim": 32,
@@ -56,7 +56,8 @@ LATENT_ARCHITECTURES = {
     | _DEEPSEEK
     | {"head_dim": 64, "qk_rope_head_dim": 64}
     | {"rope_parameters": _YARN, "max_position_embeddings": 2560},
-    **dict.fromkeys(["axk1", "minicpm3", "mistral4", "youtu"], _LATENT),
+    **dict.fromkeys(["axk1", "minicpm3", "youtu"], _LATENT),
+    "mistral4": _LATENT | {"head_dim": 96},
     "deepseek_v2": _LATENT | {"q_lora_rank": None},
     "glm4_moe_lite": _LATENT | {"mlp_layer_types": ["dense"] * LAYERS},
     "kimi_linear": _LATENT
@@ -74,7 +75,10 @@ def tiny_model(architecture, device="cpu", dtype=torch.float16, **changes):
     torch.manual_seed(0)
     fields = SHAPE | (ARCHITECTURES | LATENT_ARCHITECTURES).get(architecture, {}) | changes
     config = transformers.AutoConfig.for_model(architecture, **fields)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="cubinet")
+    auto = transformers.AutoModelForCausalLM
+    if architecture == "mistral4":  # which transformers lists only among the multimodal models
+        auto = transformers.AutoModelForImageTextToText
+    model = auto.from_config(config, attn_implementation="cubinet")
     # The padding token's row is zero, and could be generated: its logits would have no norm.
     torch.nn.init.normal_(model.get_input_embeddings().weight, std=SHAPE["initializer_range"])
     for name, parameter in model.named_parameters():
