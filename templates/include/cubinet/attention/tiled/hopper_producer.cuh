@@ -133,6 +133,7 @@ __device__ void produce(const auto& p, SharedMemory<C>& smem, int warp) {
       const WorkItem next =
           next_item(p, smem.scheduler, nth == 0, smem.items[(nth - 1) % smem.kItems]);
       smem.item_ring().wait_until_empty(nth);
+      __syncwarp();  // the lanes read an item once more after they release it
       if (lane() == 0) {
         smem.items[nth % smem.kItems] = next;
         smem.item_ring().full(nth).arrive();
