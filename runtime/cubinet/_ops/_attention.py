@@ -2,6 +2,7 @@
 
 from .._calls.call import Call
 from .._calls.declaration import Scale
+from .._calls.tracing import ceil_div
 from .._errors import ArgumentError
 
 MAX_TOKENS = 2**30  # of a sequence: the kernels add and subtract positions in 32 bits
@@ -25,6 +26,11 @@ def check_cache(call: Call, name: str) -> None:
 def dtype_axes(call: Call, queries: str, cache: str) -> dict[str, object]:
     dtype, cache_dtype = call.dtype(queries), call.dtype(cache)
     return {"dtype": dtype, "cache_dtype": "same" if cache_dtype == dtype else cache_dtype}
+
+
+def reciprocal(divisor: int) -> int:
+    """As `Divisor` in indexing.cuh takes it."""
+    return ceil_div(1 << 31 + (divisor - 1).bit_length(), divisor)
 
 
 def scale_parameters(call: Call, *names: str) -> dict[str, float]:

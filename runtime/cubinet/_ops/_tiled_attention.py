@@ -3,9 +3,9 @@
 import math
 
 from .._calls.call import Call, Facts, Launch, Tiling
-from .._calls.tracing import ceil_div, minimum
+from .._calls.tracing import minimum
 from .._loader.scratch import SCRATCH_SIZES
-from ._attention import MAX_TOKENS, MOST_PAGES, scale_parameters
+from ._attention import MAX_TOKENS, MOST_PAGES, reciprocal, scale_parameters
 
 _PANEL_VALUES = 64  # that one TMA box spans: 128 bytes, the width of the swizzle
 _LEAST_BOX_TOKENS = 8  # a box must start where the swizzle's pattern does
@@ -36,10 +36,10 @@ def plan_tiled(
         "packed_queries": arrays["q"].shape[0],
         "kv_heads": sizes["kv_heads"],
         "group": group,
-        "group_reciprocal": _reciprocal(group),
+        "group_reciprocal": reciprocal(group),
         "capacity": minimum(capacity, MAX_TOKENS),
         "page_size": page_size,
-        "page_reciprocal": _reciprocal(page_size) if is_paged else 0,
+        "page_reciprocal": reciprocal(page_size) if is_paged else 0,
         "box_tokens": box_tokens,
         "window": window,
         "lookahead": 0 if is_causal else minimum(call.option("lookahead", window - 1), MAX_TOKENS),
@@ -82,11 +82,6 @@ def plan_tiled(
         "lse": "lse_out",
     }
     return Launch(kernel, sm_count, scratch_bytes, pointers, values, tensor_maps)
-
-
-def _reciprocal(divisor: int) -> int:
-    """As `Divisor` in indexing.cuh takes it."""
-    return ceil_div(1 << 31 + (divisor - 1).bit_length(), divisor)
 
 
 def _box_tokens(call: Call, facts: Facts, page_size: int, k: str, v: str) -> int:

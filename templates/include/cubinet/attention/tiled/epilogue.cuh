@@ -6,22 +6,6 @@
 
 namespace cubinet::tiled {
 
-// Transposes the 4 × 4 words of a row's four lanes.
-__device__ __forceinline__ void transpose_quad(uint32_t (&words)[4]) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool is_upper = threadIdx.x & bit;
-#pragma unroll
-    for (int low = 0; low < 4; ++low) {
-      if (low & bit) continue;
-      const uint32_t other =
-          __shfl_xor_sync(kAllLanes, is_upper ? words[low] : words[low | bit], bit);
-      words[low] = is_upper ? other : words[low];
-      words[low | bit] = is_upper ? words[low | bit] : other;
-    }
-  }
-}
-
 // Making it reads global memory, which is best done while the last product runs. Of a quad's four
 // lanes, two store its first row and two its second, 16 bytes at a time.
 template <class C>

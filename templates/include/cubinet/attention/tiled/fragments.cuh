@@ -17,6 +17,22 @@ __device__ __forceinline__ int own_row(int warp, int nth) {
   return warp * kWarpRows + lane() / 4 + 8 * nth;
 }
 
+// Transposes the 4 × 4 words of a row's four lanes.
+__device__ __forceinline__ void transpose_quad(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool is_upper = threadIdx.x & bit;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if (low & bit) continue;
+      const uint32_t other =
+          __shfl_xor_sync(kAllLanes, is_upper ? words[low] : words[low | bit], bit);
+      words[low] = is_upper ? other : words[low];
+      words[low | bit] = is_upper ? words[low | bit] : other;
+    }
+  }
+}
+
 // Q·Kᵀ for one tile of tokens, and then in its place the softmax's weights.
 template <class C>
 struct Scores {

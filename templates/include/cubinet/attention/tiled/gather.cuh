@@ -15,15 +15,15 @@ struct Gather {
   uint32_t tile_smem;
 
   // Starts to copy Count <= 32 rows, from `first_row` on. Lane i brings the address of the ith,
-  // or null for a row of zeros.
+  // or null for a row of zeros. A CachePolicy may follow.
   template <int Count>
-  __device__ void start(int first_row, const char* own_row) const {
+  __device__ void start(int first_row, const char* own_row, auto... policy) const {
 #pragma unroll 4
     for (int first = 0; first < Count; first += kRowsAtOnce) {
       const int row = first + lane() / kRowLanes;
       const auto* pieces = reinterpret_cast<const uint4*>(shuffle_pointer(own_row, row));
       for_each_piece(first_row + row, [&](int piece, uint32_t piece_smem) {
-        copy_async<16>(piece_smem, pieces + piece, pieces != nullptr);
+        copy_async<16>(piece_smem, pieces + piece, pieces != nullptr, policy...);
       });
     }
   }
