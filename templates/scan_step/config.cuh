@@ -15,9 +15,18 @@ inline constexpr int kLoadsInFlight = 4;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kLaneColumns = 8;  // of each of its rows
 
-template <class Variant, class Pool>
+// Each form takes all that the one before it does.
+enum class Form {
+  kStep,     // one token
+  kDrafts,   // any number of tokens, with a slot for each or one for all
+  kGeneral,  // B and C of fp32, a step size for each row, and a decay for each element
+};
+
+template <class Variant, class Pool, Form TheForm>
 struct Config : Variant {
   using Stored = Pool;
+  static constexpr bool kHasDrafts = TheForm != Form::kStep;
+  static constexpr bool kIsGeneral = TheForm == Form::kGeneral;
 
   static constexpr int kRowLanes = Variant::kStateSize / kLaneColumns;
   static constexpr int kRowsPerLoad = 32 / kRowLanes;  // by a whole warp
@@ -25,7 +34,9 @@ struct Config : Variant {
   static constexpr int kRowVectors = kLaneColumns / kVectorColumns;  // of a lane
 
   // A warp stays within one head, so its rows are a power of two that divides the head's.
-  static constexpr int kWantedRows = kLoadsInFlight / kRowVectors * kRowsPerLoad;
+  static constexpr int kWantedLaneRows = kIsGeneral ? 1 : kLoadsInFlight / kRowVectors;
+  static constexpr int kWantedRows =
+      (kWantedLaneRows < kRowLanes ? kWantedLaneRows : kRowLanes) * kRowsPerLoad;
   static constexpr int kMostRows = Variant::kHeadDim & -Variant::kHeadDim;
   static constexpr int kWarpRows = kWantedRows < kMostRows ? kWantedRows : kMostRows;
   static constexpr int kLaneRows = kWarpRows / kRowsPerLoad;

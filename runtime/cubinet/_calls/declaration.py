@@ -1,9 +1,10 @@
 """The words in which an operation declares its arguments.
 
 A shape is written as names with spaces between them: "batch heads dim". A name has one size in the
-whole call, taken from the first array that has it. "batch+1" is one more than `batch`, and "|"
-separates alternatives. The first array may put its leading axes in brackets, and the later ones
-then write "..." for those: "(batch length) heads dim" and "... heads".
+whole call, taken from the first array that has it. "batch+1" is one more than `batch`, "width-1"
+is one less than an earlier array's `width`, and "|" separates alternatives. The first array may put
+its leading axes in brackets, and the later ones then write "..." for those: "(batch length) heads
+dim" and "... heads".
 """
 
 import math

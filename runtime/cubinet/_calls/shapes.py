@@ -23,11 +23,11 @@ def expand(pattern: str, sizes: Mapping[str, Any]) -> list[Any]:
     """A size for each axis, or its name where that has none yet."""
     axes: list[Any] = []
     for word in pattern.replace("(", "").replace(")", "").split():
-        name = word.removesuffix("+1")
+        name = _dimension(word)
         if word == LEADING:
             axes.extend(sizes[LEADING])
         elif name in sizes:
-            axes.append(sizes[name] if name == word else sizes[name] + 1)
+            axes.append(sizes[name] if name == word else sizes[name] + int(word[-2:]))
         else:
             axes.append(int(word) if word.isdigit() else word)
     return axes
@@ -55,10 +55,14 @@ def match(
                 sources[LEADING] = name
             return axes
     wanted = " or ".join(f"[{', '.join(map(str, expand(each, sizes)))}]" for each in patterns)
-    words = [word.removesuffix("+1") for each in patterns for word in each.split()]
+    words = [_dimension(word) for each in patterns for word in each.split()]
     others = " and ".join(sorted({sources[word] for word in words if word in sources}))
     reason = f", which would go with {others}" if others else ""
     raise ArgumentError(f"{name} has shape {list(shape)}, not {wanted}{reason}")
+
+
+def _dimension(word: str) -> str:
+    return word.removesuffix("+1").removesuffix("-1")
 
 
 def _fits(axis: Any, size: Any) -> bool:

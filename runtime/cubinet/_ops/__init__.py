@@ -1,6 +1,8 @@
 """The operations, a folder each. `cubinet`, `cubinet.torch` and `cubinet.jax` export this list."""
 
 from .append_kv import append_kv
+from .causal_conv import causal_conv
+from .causal_conv_step import causal_conv_step
 from .chunk_scan import chunk_scan
 from .decode_attention import decode_attention
 from .merge_attention import merge_attention
@@ -9,6 +11,8 @@ from .scan_step import scan_step
 
 __all__ = [
     "append_kv",
+    "causal_conv",
+    "causal_conv_step",
     "chunk_scan",
     "decode_attention",
     "merge_attention",

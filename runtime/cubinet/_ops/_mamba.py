@@ -7,17 +7,17 @@ from .._calls.declaration import INTERVAL, STRIDED, TILES, Argument, Input, flag
 from .._errors import ArgumentError
 from ._states import check_pool, slot_count
 
-_SCALARS = "fp32", "x"
+X_OR_FP32 = "fp32", "x"
 
 # The arguments that follow `x`.
 RECURRENCE: dict[str, Argument] = {
     "B": Input(("x",), "... groups state", TILES),
     "C": Input(("x",), "... groups state", TILES),
-    "dt": Input(_SCALARS, "... heads", STRIDED),
-    "A": Input(_SCALARS, "heads"),
-    "D": Input(_SCALARS, "heads | heads dim", STRIDED),
+    "dt": Input(X_OR_FP32, "... heads", STRIDED),
+    "A": Input(X_OR_FP32, "heads"),
+    "D": Input(X_OR_FP32, "heads | heads dim", STRIDED),
     "z": Input(("x",), "... heads dim", TILES),
-    "dt_bias": Input(_SCALARS, "heads"),
+    "dt_bias": Input(X_OR_FP32, "heads"),
     "dt_softplus": flag(),
     "dt_limit": INTERVAL,
 }

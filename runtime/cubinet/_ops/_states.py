@@ -2,12 +2,14 @@
 
 from .._calls.call import Call
 from .._calls.declaration import Argument, Input, Memory, Result, Updated, flag
-from .._calls.tracing import minimum
+from .._calls.tracing import ceil_div, minimum
 from .._errors import ArgumentError
 
 STATE_DTYPES = "fp32", "bf16", "fp16"
 MOST_SLOTS = 2**31 - 1  # so that neither a negative slot nor the greatest int32 passes for one
 MAX_TOKENS = 2**30  # of a call: the kernels add and subtract positions in 32 bits
+
+_GRID_ROWS = 65_535  # the most along y
 
 
 def prompt_states(
@@ -38,6 +40,12 @@ def tokens_of(call: Call) -> int:
 def slot_count(call: Call) -> int:
     """The parameter `slots`. Without a pool, every sequence has a state of its own."""
     return minimum(call.sizes.get("slots", MOST_SLOTS), MOST_SLOTS)
+
+
+def step_grid(call: Call, blocks: int) -> tuple[int, int, int]:
+    """That many blocks for each sequence, whose number is z × the grid's rows + y."""
+    layers = ceil_div(call.sizes["sequences"], _GRID_ROWS)
+    return blocks, ceil_div(call.sizes["sequences"], layers), layers
 
 
 def check_prompts(call: Call, first: str) -> None:

@@ -4,19 +4,21 @@ from collections.abc import Mapping
 
 from ..._calls.call import Call, Facts, Launch
 from ..._calls.tracing import ceil_div
-from .. import _mamba
+from .. import _drafts, _mamba
+from .._states import step_grid
 
-_GRID_ROWS = 65_535  # the most along y; further sequences go along z
-_POINTERS = {
-    name: name
-    for name in ("states", "state_slots", "x", "dt", "A", "B", "C", "D", "z", "dt_bias", "out")
+_TOKEN_AXES = {
+    "dt": "head row",
+    **dict.fromkeys(("B", "C"), "group"),
+    **dict.fromkeys(("x", "z", "out"), "head"),
 }
-_STRIDED_AXES = {
+_OTHER_AXES = {
     "states": "slot head row",
-    "D": "head row",
-    **dict.fromkeys(("B", "C"), "sequence group"),
-    **dict.fromkeys(("x", "z", "dt", "out"), "sequence head"),
+    "A": "head row column",
+    **dict.fromkeys(("D", "dt_bias"), "head row"),
 }
+_POINTERS = {name: name for name in (*_TOKEN_AXES, *_OTHER_AXES, *_drafts.ARGUMENTS)}
+_WITHIN_A_HEAD = "dt_row_stride", "dt_bias_row_stride", "A_row_stride", "A_column_stride"
 
 
 def variant(call: Call) -> Mapping[str, object] | None:
@@ -24,11 +26,18 @@ def variant(call: Call) -> Mapping[str, object] | None:
 
 
 def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
-    kernel, sizes = f"step_{call.dtype('states')}", call.sizes
-    values = _mamba.parameters(call)
-    for name, axes in _STRIDED_AXES.items():
+    values = _mamba.parameters(call) | _drafts.parameters(call)
+    values |= {f"{name}_is_fp32": call.dtype(name) == "fp32" for name in ("B", "C")}
+    for name, axes in _TOKEN_AXES.items():
+        values |= _drafts.token_strides(call, name, axes)
+    for name, axes in _OTHER_AXES.items():
         values |= call.named_strides(name, name, axes)
-    blocks = ceil_div(sizes["heads"] * sizes["dim"], kernels[kernel]["block_rows"])
-    layers = ceil_div(sizes["sequences"], _GRID_ROWS)
-    grid = blocks, ceil_div(sizes["sequences"], layers), layers
-    return Launch(kernel, grid, 0, _POINTERS, values)
+
+    is_mixed = not call.dtype("x") == call.dtype("B") == call.dtype("C")
+    if is_mixed or any(values[stride] for stride in _WITHIN_A_HEAD):
+        form = "general"
+    else:
+        form = "drafts" if values["tokens"] > 1 or values["slot_columns"] else "step"
+    kernel = f"{form}_{call.dtype('states')}"
+    blocks = ceil_div(call.sizes["heads"] * call.sizes["dim"], kernels[kernel]["block_rows"])
+    return Launch(kernel, step_grid(call, blocks), 0, _POINTERS, values)

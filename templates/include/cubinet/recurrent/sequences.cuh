@@ -15,6 +15,11 @@ struct SequenceStart {
   int previous_begin;  // the first token of the sequence before it
 };
 
+struct SequenceSpan {
+  int begin;
+  int length;
+};
+
 struct Sequences {
   const int* offsets;  // [count + 1], the call's cu_seq_lens; null if all have `length` tokens
   int count;
@@ -45,6 +50,17 @@ struct Sequences {
       previous = max(previous, __reduce_max_sync(kAllLanes, is_before ? offset : 0));
       if (found >= 0) return {first + found, __shfl_sync(kAllLanes, offset, found), previous};
     }
+  }
+
+  // The tokens of a sequence from 0 to count - 1, as `first_from` sees them. For a whole warp.
+  __device__ __forceinline__ SequenceSpan span(int sequence) const {
+    using namespace detail::warp;
+    if (!offsets) return {sequence * length, length};
+    const int end = begin(sequence + 1);
+    int first = 0;
+    for (int other = lane(); other <= sequence; other += kLanes) first = max(first, begin(other));
+    first = __reduce_max_sync(kAllLanes, first);
+    return {first, max(end - first, 0)};
   }
 };
 
