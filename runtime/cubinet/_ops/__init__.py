@@ -5,6 +5,7 @@ from .causal_conv import causal_conv
 from .causal_conv_step import causal_conv_step
 from .chunk_scan import chunk_scan
 from .decode_attention import decode_attention
+from .gated_delta_scan import gated_delta_scan
 from .gated_delta_step import gated_delta_step
 from .latent_attention import latent_attention
 from .merge_attention import merge_attention
@@ -17,6 +18,7 @@ __all__ = [
     "causal_conv_step",
     "chunk_scan",
     "decode_attention",
+    "gated_delta_scan",
     "gated_delta_step",
     "latent_attention",
     "merge_attention",
