@@ -68,7 +68,7 @@ class FakeDriver:
         self.capabilities = [(9, 0)]
         self.version = 13000
         self.CUDA_VERSION = 12090  # of the bindings, whichever are installed
-        self.signatures = {}  # parameters by kernel name
+        self.signatures = {}  # parameters by kernel name, or by that and the cubin
         self.launch_status = OK
         self.thread = Thread()
         self._handles = itertools.count(0x10000, 0x10)
@@ -280,7 +280,8 @@ class FakeDriver:
             return (error("INVALID_CLUSTER_SIZE"),)
         name, cubin = self.kernels[int(function)]
         assert parameters is None
-        block, signature = argument_block(extra), self.signatures[name]
+        block = argument_block(extra)
+        signature = self.signatures.get((name, cubin), self.signatures[name])
         assert len(block) == max((p.offset + p.size for p in signature), default=0)
         arguments = {p.name: block[p.offset : p.offset + p.size] for p in signature}
         grid = config.gridDimX, config.gridDimY, config.gridDimZ

@@ -41,7 +41,9 @@ def open_folder(cubinet, driver):
 
     def open_on_fake(folder):
         for each in read_manifest(folder).variants:
-            driver.signatures |= {k.name: k.parameters for k in each.kernels}
+            cubin = (folder / each.path).read_bytes()  # families may share their kernels' names
+            for k in each.kernels:
+                driver.signatures[k.name] = driver.signatures[k.name, cubin] = k.parameters
         return cubinet.Catalog.open(folder)
 
     return open_on_fake

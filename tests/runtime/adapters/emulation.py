@@ -21,6 +21,7 @@ from tests.support.paths import TEMPLATES
 attention_reference = load_module(TEMPLATES / "decode_attention", "reference")
 prefill_reference = load_module(TEMPLATES / "prefill_attention", "reference")
 latent_reference = load_module(TEMPLATES / "latent_attention", "reference")
+delta_reference = load_module(TEMPLATES / "gated_delta_scan", "reference")
 append_reference = load_module(TEMPLATES / "append_kv", "reference")
 merge_reference = load_module(TEMPLATES / "merge_attention", "reference")
 scan_reference = load_module(TEMPLATES / "chunk_scan", "reference")
@@ -109,10 +110,10 @@ def merge(arguments, out, lse=None):
     store(out, lse, *merge_reference.merge(call))
 
 
-def scan(arguments, out, final_states=None):
+def scan(arguments, out, final_states=None, reference=scan_reference):
     targets = {"out": out, "final_states": final_states, "states": arguments.get("states")}
     wanted = arguments | {"return_final_states": final_states is not None}
-    for name, exact in scan_reference.expected(wanted).items():
+    for name, exact in reference.expected(wanted).items():
         targets[name][...] = exact
 
 
@@ -120,6 +121,8 @@ REFERENCES = {
     "decode_attention": attend,
     "prefill_attention": prefill,
     "latent_attention": attend_to_latents,
+    "gated_delta_scan": partial(scan, reference=delta_reference),
+    "gated_delta_step": partial(scan, reference=delta_reference),
     "append_kv": append,
     "merge_attention": merge,
     "chunk_scan": scan,

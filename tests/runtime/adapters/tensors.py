@@ -45,6 +45,23 @@ class Maker:
             "dt_softplus": True,
         }
 
+    def delta(self, *tokens):
+        """The arguments that the gated delta rule's scan and step share."""
+        k = self.normal(*tokens, GROUPS, HEAD_DIM)
+        return {
+            "v": self.normal(*tokens, HEADS, HEAD_DIM),
+            "q": k + self.normal(*k.shape),
+            "k": k,
+            "g": self.normal(*tokens, HEADS),
+            "beta": self.normal(*tokens, HEADS),
+            "A_log": torch.linspace(-4, -1, HEADS, device=self.device),
+            "normalize_qk": True,
+            "beta_sigmoid": True,
+        }
+
+    def delta_states(self, count):
+        return 0.3 * self.normal(count, HEADS, HEAD_DIM, HEAD_DIM, dtype=torch.float32)
+
     def states(self, count):
         return 0.3 * self.normal(count, HEADS, HEAD_DIM, STATE, dtype=torch.float32)
 
@@ -78,12 +95,12 @@ def band(queries, tokens, left=-1, right=0):
     return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
 
 
-def recurrence(**arguments):
-    """The scan reference's results by name, for the core's arguments as tensors."""
+def recurrence(reference=scan_reference, **arguments):
+    """A scan reference's results by name, for the core's arguments as tensors."""
     for name, value in arguments.items():
         if isinstance(value, torch.Tensor):
             arguments[name] = (exact(value) if value.is_floating_point() else value.cpu()).numpy()
-    return {name: torch.from_numpy(r) for name, r in scan_reference.expected(arguments).items()}
+    return {name: torch.from_numpy(r) for name, r in reference.expected(arguments).items()}
 
 
 def assert_near(result, reference, tolerance=0.006):

@@ -30,6 +30,8 @@ attention_cases, attention_comparisons, scan_cases, scan_comparisons = (
     for family in ("decode_attention", "chunk_scan")
     for name in ("cases", "comparisons")
 )
+delta_cases = load_module(TEMPLATES / "gated_delta_scan", "cases")
+delta_comparisons = load_module(TEMPLATES / "gated_delta_scan", "comparisons")
 
 
 @pytest.fixture
@@ -97,6 +99,10 @@ def latent_call():
         rope_cache=(2, 9, 64),
     )
     return call | {"seq_lens": np.int32([9, 4]), "scale": 0.05, "return_lse": True}
+
+
+def delta_call(make, tokens):
+    return make(delta_cases.Case((tokens,) * 2, key_dim=64, value_dim=64, **delta_cases.FUSED))
 
 
 def append_call():
@@ -168,6 +174,21 @@ def test_a_scan_returns_its_final_states(catalog, place):
     assert_all_near(scan_comparisons.comparisons(call, results))
 
 
+@pytest.mark.parametrize(
+    ("name", "make", "states"),
+    [
+        ("gated_delta_scan", delta_cases.make_scan, "final_states"),
+        ("gated_delta_step", delta_cases.make_drafts, "states"),
+    ],
+    ids=["scan", "drafts"],
+)
+def test_the_delta_rule_returns_its_states(catalog, place, name, make, states):
+    call = delta_call(make, 3)
+    returned = getattr(adapter, name)(**place(call), catalog=catalog)
+    results = dict(zip(("out", states), map(np.asarray, returned), strict=True))
+    assert_all_near(delta_comparisons.comparisons(call, results, delta_comparisons.SCAN_TOLERANCES))
+
+
 def test_a_step_returns_new_states_and_leaves_the_old_ones(catalog, place):
     call = scan_cases.make_step(scan_cases.Case((1, 1, 1)))
     arguments, before = place(call), call["states"].copy()
@@ -195,6 +216,8 @@ def test_the_kernel_gets_the_results_memory_and_is_waited_for(
         "decode_attention": (vars(attention_call()) | {"return_lse": True}, ("out", "lse")),
         "prefill_attention": (prefill_call(), ("out", "lse")),
         "latent_attention": (latent_call(), ("out", "lse")),
+        "gated_delta_scan": (delta_call(delta_cases.make_scan, 5), ("out", "final_states")),
+        "gated_delta_step": (delta_call(delta_cases.make_step, 1), ("out", "states")),
         "append_kv": (append_call(), ("k_cache", "v_cache")),
         "merge_attention": (merge_call(), ("out", "lse_out")),
         "chunk_scan": (scan_cases.make_scan(scan_cases.Case((5,))), ("out", "final_states")),

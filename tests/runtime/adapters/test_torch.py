@@ -8,7 +8,7 @@ import pytest
 import cubinet
 from cubinet._calls.operation import OPERATIONS
 
-from .emulation import HostKind, shared_with_numpy
+from .emulation import HostKind, delta_reference, shared_with_numpy
 from .tensors import (
     DIM,
     KV_HEADS,
@@ -58,6 +58,9 @@ def call_of(name, make):
         queries = {"q_latent": make.normal(2, 16, LATENT), "q_rope": make.normal(2, 16, ROPE)}
         caches = {"latent_cache": make.normal(2, 9, LATENT), "rope_cache": make.normal(2, 9, ROPE)}
         return queries | caches | {"seq_lens": make.integers([9, 4]), "scale": 0.05}
+    if name.startswith("gated_delta"):
+        tokens = (2, 9) if name == "gated_delta_scan" else (2,)
+        return make.delta(*tokens) | {"states": make.delta_states(2)}
     if name == "append_kv":
         caches = {key: make.normal(4, PAGE, KV_HEADS, DIM) for key in ("k_cache", "v_cache")}
         new = {key: make.normal(3, KV_HEADS, DIM) for key in ("new_k", "new_v")}
@@ -104,6 +107,7 @@ def test_the_arguments_are_the_cores_without_stream(name):
 def test_each_argument_reaches_the_core_under_its_own_name(name, monkeypatch):
     numbers = {"scale": 0.1, "softcap": 0.2, "v_scale": 0.3, "window": 4, "max_q_len": 5}
     numbers |= {"rope_interleaved": True, "batch_invariant": False, "dt_softplus": True}
+    numbers |= {"normalize_qk": True, "beta_sigmoid": False}
     numbers |= {"dt_limit": (0.5, 0.75), "catalog": None, "causal": False, "lookahead": 6}
     function = getattr(operations, name)
     names = [n for n in inspect.signature(function).parameters if not n.startswith("return_")]
@@ -209,6 +213,28 @@ def test_a_compiled_layer_keeps_its_state_through_replays(catalog, device):
     if device == "cuda":
         assert not counters["inductor"]["cudagraph_skips"]
         assert list(torch._inductor.cudagraph_trees.get_manager(0, False).get_roots())
+
+
+def prompt_and_drafts(pool, slots, accepted, prompt, drafts, catalog):
+    scanned = operations.gated_delta_scan(
+        **prompt, states=pool, state_slots=slots[:, 1].contiguous(), catalog=catalog
+    )
+    return scanned, operations.gated_delta_step(
+        pool, **drafts, state_slots=slots, accepted=accepted, catalog=catalog
+    )
+
+
+def test_a_compiled_delta_layer_verifies_drafts_from_a_prompts_state(catalog, device):
+    make = Maker(device)
+    pool, slots, accepted = make.delta_states(6), make.table(2, 3), make.integers([2, 2])
+    prompt, drafts = make.delta(2, 70), make.delta(2, 3)
+    scan = recurrence(delta_reference, **prompt, states=pool, state_slots=slots[:, 1])
+    pooled = {"states": scan["states"], "state_slots": slots, "accepted": accepted}
+    step = recurrence(delta_reference, **drafts, **pooled)
+    compiled = torch.compile(prompt_and_drafts, fullgraph=True)
+    results = *compiled(pool, slots, accepted, prompt, drafts, catalog), pool
+    for result, wanted in zip(results, (scan["out"], step["out"], step["states"]), strict=True):
+        assert_near(result, wanted, tolerance=0.008)
 
 
 @on_the_host
