@@ -1,6 +1,7 @@
 """Random calls of `chunk_scan` and `scan_step`, with NaN wherever a kernel must not look."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +41,8 @@ class Case:
     softplus: bool = True
     limit: tuple[float, float] = (0.0, math.inf)
     narrow: tuple[str, ...] = ("dt",)  # those of dt, A, D and dt_bias that have x's type
+    wide: tuple[str, ...] = ()  # those of B and C that are fp32, as only a step takes them
+    untied: tuple[str, ...] = ()  # likewise those of dt, A and dt_bias that vary within a head
     initial: str | None = None  # the type of initial_states
     pool: str | None = None  # the type of states; without a pool, the final states are returned
     slots: tuple[int, ...] | None = None  # by default shuffled
@@ -63,6 +66,19 @@ def make_step(case: Case) -> Call:
     """For a case whose lengths are all 1."""
     call = make_scan(replace(case, pool=case.pool or "fp32"))
     return call | {name: call[name][:, 0] for name in call.keys() & TOKEN_ARRAYS}
+
+
+def make_drafts(case: Case, accepted: Sequence[int] | None, columns: int | None = None) -> Call:
+    """A step whose tokens each have a slot. Only the states that it starts from are not NaN."""
+    batch, tokens = len(case.lengths), case.lengths[0]
+    call = make_scan(replace(case, pool=case.pool or "fp32", slots_in_order=True))
+    starts, columns = call["states"][:batch], columns or tokens
+    size = batch * columns + _SPARE_SLOTS
+    slots = np.random.default_rng(case.seed).permutation(size)[_SPARE_SLOTS:].reshape(batch, -1)
+    call["states"] = np.full((size, *starts.shape[1:]), np.nan, starts.dtype)
+    call["states"][slots[range(batch), np.clip(accepted or 1, 1, columns) - 1]] = starts
+    call["state_slots"] = slots.astype(np.int32)
+    return call | ({"accepted": np.array(accepted, np.int32)} if accepted else {})
 
 
 def _inputs(case: Case, rng: np.random.Generator) -> Call:
@@ -92,7 +108,11 @@ def _inputs(case: Case, rng: np.random.Generator) -> Call:
         arrays["D"] = normal(heads) if case.skip == "head" else normal(heads, dim)
     if case.gate:
         arrays["z"] = 1 + normal(*tokens, heads, dim)
-    wide = {"dt", "A", "D", "dt_bias"} - set(case.narrow)
+    for name in sorted(arrays.keys() & case.untied):
+        axes = (dim, case.state_size) if name == "A" else (dim,)
+        tied = arrays[name].reshape(*arrays[name].shape, *[1] * len(axes))
+        arrays[name] = tied * rng.uniform(0.8, 1.2, (*arrays[name].shape, *axes))
+    wide = {"dt", "A", "D", "dt_bias", *case.wide} - set(case.narrow)
     call = {n: a.astype(DTYPES["fp32" if n in wide else case.dtype]) for n, a in arrays.items()}
     return call | {"dt_softplus": case.softplus, "dt_limit": case.limit}
 

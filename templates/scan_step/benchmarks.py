@@ -26,35 +26,40 @@ class Workload:
     head_dim: int = 64
     state_size: int = 128
     state_dtype: str = "fp32"
+    tokens: int = 1  # of each sequence; several are drafts, and each has a slot
 
     forms: ClassVar[Sequence[str]] = ()
 
     @property
     def read_bytes(self) -> int:
-        """The states; the token's own arrays are too small to count."""
-        return math.prod(self._pool_shape) * int(cases.DTYPES[self.state_dtype].itemsize)
+        """The states; the tokens' own arrays are too small to count."""
+        return math.prod(self._states_shape) * int(cases.DTYPES[self.state_dtype].itemsize)
 
     @property
     def written_bytes(self) -> int:
-        return self.read_bytes
+        return self.tokens * self.read_bytes
 
     @property
     def flops(self) -> int:
-        """Two multiply-adds for each element of the states: to update it, and to read it."""
-        return 4 * math.prod(self._pool_shape)
+        """Two multiply-adds a token for each element of the states: to update it, and to read it."""
+        return 4 * self.tokens * math.prod(self._states_shape)
 
     def input_sets(self, gpu: Any, count: int) -> list[Call]:
         parameters = scan_benchmarks.layer_parameters(self.heads)
         for name in ("D", "dt_bias"):  # FlashInfer's step takes these only in the type of dt
             parameters[name] = parameters[name].astype(cases.DTYPES["bf16"])
-        slots = np.random.default_rng(0).permutation(self.batch).astype(np.int32)
+        leading = (self.batch, self.tokens) if self.tokens > 1 else (self.batch,)
+        slots = np.random.default_rng(0).permutation(self.batch * self.tokens).astype(np.int32)
         shared = {name: gpu.array(value) for name, value in parameters.items()}
-        shared |= {"state_slots": gpu.array(slots), "dt_softplus": True}
+        shared |= {"state_slots": gpu.array(slots.reshape(leading)), "dt_softplus": True}
+        if self.tokens > 1:
+            shared["accepted"] = gpu.array(1 + np.arange(self.batch, dtype=np.int32) % self.tokens)
+        pool_shape = len(slots), *self._states_shape[1:]
         sizes = self.heads, self.head_dim, self.groups, self.state_size
         return [
             shared
-            | scan_benchmarks.token_arrays(gpu, (self.batch,), *sizes)
-            | {"states": gpu.normal(self._pool_shape, cases.DTYPES[self.state_dtype])}
+            | scan_benchmarks.token_arrays(gpu, leading, *sizes)
+            | {"states": gpu.normal(pool_shape, cases.DTYPES[self.state_dtype])}
             for _ in range(count)
         ]
 
@@ -62,7 +67,7 @@ class Workload:
         cubinet.scan_step(**inputs, catalog=catalog, stream=stream)
 
     @property
-    def _pool_shape(self) -> tuple[int, ...]:
+    def _states_shape(self) -> tuple[int, ...]:
         return self.batch, self.heads, self.head_dim, self.state_size
 
 

@@ -20,6 +20,7 @@ _FEATURES: dict[str, dict[str, Any]] = {
         "narrow": ("A", "D"),
     },
     "invalid slots": {"skip": "head", "slots": (-1, 4, 5)},
+    "general": {"wide": ("B", "C"), "untied": ("dt", "A", "dt_bias")},
 }
 
 
@@ -31,4 +32,7 @@ def checks(axes: Mapping[str, Any], catalog: cubinet.Catalog, gpu: Any) -> Itera
         for feature, fields in _FEATURES.items()
         for pool in cases.DTYPES
     }
+    for pool in cases.DTYPES:
+        drafts = cases.Case((3,) * 3, pool=pool, gate=True, **axes)
+        calls[f"drafts, {pool} pool"] = cases.make_drafts(drafts, accepted=(3, 0, 1))
     yield from comparisons.checked_calls(cubinet.scan_step, calls, catalog, gpu)

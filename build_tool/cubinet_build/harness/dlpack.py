@@ -10,10 +10,14 @@ from cubinet._format.dlpack import CUDA as CUDA_DEVICE
 from cubinet._format.dlpack import ManagedTensor, Tensor
 from cubinet._format.dlpack import lend as capsule
 
-__all__ = ["CUDA_DEVICE", "capsule", "describe"]
+__all__ = ["CUDA_DEVICE", "capsule", "dense_strides", "describe"]
 
 _CODE_BY_NAME = {"bfloat16": 4, "float8_e4m3fn": 10}
 _CODE_BY_KIND = {"i": 0, "u": 1, "f": 2, "b": 6}
+
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def describe(
@@ -21,10 +25,9 @@ def describe(
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
     device: tuple[int, int],
-    within: tuple[int, ...] | None = None,
+    strides: tuple[int, ...] | None = None,
 ) -> ManagedTensor:
-    """Of a C-contiguous array, or of a part of one whose shape is `within`. It has no deleter."""
-    strides = [math.prod((within or shape)[axis + 1 :]) for axis in range(len(shape))]
+    """Of an array that is C-contiguous, or has these strides in elements. It has no deleter."""
     extents = ctypes.c_int64 * len(shape)
     tensor = Tensor(
         data=address,
@@ -35,6 +38,6 @@ def describe(
         bits=8 * dtype.itemsize,
         lanes=1,
         shape=extents(*shape),
-        strides=extents(*strides),
+        strides=extents(*(strides or dense_strides(shape))),
     )
     return ManagedTensor(tensor)

@@ -44,11 +44,19 @@ class DeviceArray:
             call(driver.cuMemcpyDtoH, host.ctypes.data, self.address, self.nbytes)
         return host
 
-    def __getitem__(self, index: tuple[EllipsisType, slice]) -> "Columns":
+    def __getitem__(self, index: tuple[EllipsisType, slice]) -> "View":
         match index:
             case (EllipsisType(), slice(step=None) as columns):
-                return Columns(self, range(self.shape[-1])[columns])
+                kept = range(self.shape[-1])[columns]
+                shape = *self.shape[:-1], len(kept)
+                return View(self, shape, dlpack.dense_strides(self.shape), kept.start)
         raise IndexError(f"a device array takes only [..., start:stop], not {index!r}")
+
+    def transposed(self) -> "View":
+        """With the last two axes swapped."""
+        *outer, rows, columns = zip(self.shape, dlpack.dense_strides(self.shape), strict=True)
+        shape, strides = zip(*outer, columns, rows, strict=True)
+        return View(self, shape, strides)
 
     def __dlpack__(self, **_options: object) -> object:
         return dlpack.capsule(self._tensor)
@@ -57,22 +65,27 @@ class DeviceArray:
         return dlpack.CUDA_DEVICE, self._gpu.ordinal
 
 
-class Columns:
-    """A view of a range of an array's last axis, to be passed to an operation."""
+class View:
+    """Elements of a device array, to be passed to an operation. Strides and offset count those."""
 
-    def __init__(self, array: DeviceArray, columns: range) -> None:
-        self._array = array
-        address = array.address + columns.start * array.dtype.itemsize
-        shape = *array.shape[:-1], len(columns)
-        self._tensor = dlpack.describe(
-            address, shape, array.dtype, array.__dlpack_device__(), within=array.shape
-        )
+    def __init__(
+        self, array: DeviceArray, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0
+    ) -> None:
+        self.array, self.shape, self.strides, self.offset = array, shape, strides, offset
+        address = array.address + offset * array.dtype.itemsize
+        device = array.__dlpack_device__()
+        self._tensor = dlpack.describe(address, shape, array.dtype, device, strides)
+
+    def numpy(self) -> NDArray[Any]:
+        whole = self.array.numpy().ravel()
+        strides = [stride * whole.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(whole[self.offset :], self.shape, strides)
 
     def __dlpack__(self, **_options: object) -> object:
         return dlpack.capsule(self._tensor)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._array.__dlpack_device__()
+        return self.array.__dlpack_device__()
 
 
 def _free(stream: int, address: int) -> None:

@@ -38,6 +38,14 @@ def test_columns_are_a_view_that_keeps_its_array(fake, fake_gpu):
     assert view(columns, "x") == (address + 16, ((2, 3, 2), (30, 10, 1), "fp16", 0, False))
 
 
+def test_views_come_back_as_numpy_takes_them(fake_gpu):
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    array = fake_gpu.array(values)
+    assert view(array.transposed(), "x")[1][:2] == ((2, 4, 3), (12, 1, 4))
+    assert np.array_equal(array.transposed().numpy(), values.swapaxes(1, 2))
+    assert np.array_equal(array[..., 1:3].numpy(), values[..., 1:3])
+
+
 @pytest.mark.parametrize("index", [0, np.s_[:2], np.s_[..., 1], np.s_[..., ::2], np.s_[:, :2]])
 def test_other_views_are_refused(fake_gpu, index):
     with pytest.raises(IndexError, match="start:stop"):

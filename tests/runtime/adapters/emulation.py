@@ -22,6 +22,7 @@ attention_reference = load_module(TEMPLATES / "decode_attention", "reference")
 prefill_reference = load_module(TEMPLATES / "prefill_attention", "reference")
 append_reference = load_module(TEMPLATES / "append_kv", "reference")
 merge_reference = load_module(TEMPLATES / "merge_attention", "reference")
+conv_reference = load_module(TEMPLATES / "causal_conv", "reference")
 scan_reference = load_module(TEMPLATES / "chunk_scan", "reference")
 
 
@@ -103,10 +104,10 @@ def merge(arguments, out, lse=None):
     store(out, lse, *merge_reference.merge(call))
 
 
-def scan(arguments, out, final_states=None):
+def scan(arguments, out, final_states=None, reference=scan_reference):
     targets = {"out": out, "final_states": final_states, "states": arguments.get("states")}
     wanted = arguments | {"return_final_states": final_states is not None}
-    for name, exact in scan_reference.expected(wanted).items():
+    for name, exact in reference.expected(wanted).items():
         targets[name][...] = exact
 
 
@@ -115,6 +116,8 @@ REFERENCES = {
     "prefill_attention": prefill,
     "append_kv": append,
     "merge_attention": merge,
+    "causal_conv": partial(scan, reference=conv_reference),
+    "causal_conv_step": partial(scan, reference=conv_reference),
     "chunk_scan": scan,
     "scan_step": scan,
 }

@@ -69,7 +69,7 @@ class Upload:
     def results(self, returned=None):
         """Also checks that no other byte of the buffer has changed."""
         image, results = to_host(self.buffer), {}
-        for name in self._places.keys() & {"out", "states"}:
+        for name in self._places.keys() & {"out", "states", "final_states"}:
             results[name] = self._view(image, name).copy()
             self._view(image, name)[...] = self._view(self.image, name)
         assert np.array_equal(image, self.image), "stray writes"
@@ -116,8 +116,17 @@ def check(operation, call, **placement):
 
 def assert_right(call, results):
     __tracebackhide__ = True
+    assert_rows_agree(comparisons.comparisons(call, results))
+    if "states" in call:
+        named = call.get("state_slots", range(len([*sequence_spans(call)])))
+        others = np.setdiff1d(np.arange(len(call["states"])), named)
+        assert same_bits(results["states"][others], call["states"][others]), "other slots changed"
+
+
+def assert_rows_agree(compared):
+    __tracebackhide__ = True
     faults = []
-    for name, result, reference, tolerance in comparisons.comparisons(call, results):
+    for name, result, reference, tolerance in compared:
         if worst_row_error(result, reference) > tolerance:
             errors = np.array([*map(worst_row_error, result, reference)])
             wrong = np.flatnonzero(errors > tolerance)
@@ -126,10 +135,6 @@ def assert_right(call, results):
                 f"worst (row {errors.argmax()}) by {errors.max():.3g}; the first are {wrong[:12]}"
             )
     assert not faults, "\n".join(faults)
-    if "states" in call:
-        named = call.get("state_slots", range(len([*sequence_spans(call)])))
-        others = np.setdiff1d(np.arange(len(call["states"])), named)
-        assert same_bits(results["states"][others], call["states"][others]), "other slots changed"
 
 
 def same_bits(first, second):

@@ -14,6 +14,7 @@ reference, cases, comparisons = (
     load_module(TEMPLATES / "chunk_scan", name) for name in ("reference", "cases", "comparisons")
 )
 Case, make_scan, make_step = cases.Case, cases.make_scan, cases.make_step
+make_drafts = cases.make_drafts
 DTYPES, TOKEN_ARRAYS = cases.DTYPES, reference.TOKEN_ARRAYS
 expected, sequence_spans = reference.expected, reference.sequence_spans
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
