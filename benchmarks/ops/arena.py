@@ -13,7 +13,7 @@ import torch
 
 import cubinet
 from cubinet_build.harness.floor import floor_kernel, time_floor
-from cubinet_build.harness.gpu import DeviceArray, Gpu
+from cubinet_build.harness.gpu import Columns, DeviceArray, Gpu
 from cubinet_build.harness.timing import Launch, set_count
 
 from .results import FLOOR, OURS, Outcome
@@ -86,10 +86,12 @@ def peer_module(name: str) -> Any:
 
 
 def as_tensors(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: _as_tensor(value) if isinstance(value, DeviceArray) else value
-        for name, value in arguments.items()
-    }
+    def converted(value: Any) -> Any:
+        if isinstance(value, Columns):
+            return _as_tensor(value.array).narrow(-1, value.columns.start, len(value.columns))
+        return _as_tensor(value) if isinstance(value, DeviceArray) else value
+
+    return {name: converted(value) for name, value in arguments.items()}
 
 
 def _as_tensor(array: DeviceArray) -> torch.Tensor:

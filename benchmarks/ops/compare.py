@@ -24,7 +24,18 @@ from cubinet._cuda.device import device_info
 from cubinet._cuda.driver import call, cuda
 from cubinet_build.harness.bench import matches
 
-from .results import CONTENDERS, FLOOR, PREFILL, Case, Outcome, Results, load, load_to_extend, save
+from .results import (
+    CONTENDERS,
+    FLOOR,
+    LATENT,
+    PREFILL,
+    Case,
+    Outcome,
+    Results,
+    load,
+    load_to_extend,
+    save,
+)
 from .workloads import workloads_of
 
 _CRASHES_ALLOWED = 2  # a contender and family; each costs a new process, and so several seconds
@@ -126,7 +137,7 @@ def _describe(name: str, case: Case, contender: str) -> str:
     line += f" {outcome.microseconds:7.1f} µs"
     if contender != FLOOR and (ratio := case.ratio(contender)):
         line += f" {ratio:5.2f} × floor"
-    if contender != FLOOR and case.family == PREFILL:
+    if contender != FLOOR and case.family in (PREFILL, LATENT):
         line += f" {case.teraflops_per_second(contender):4.0f} TFLOP/s"
     if outcome.error is not None:
         line += f"  error {outcome.error:.5f}"

@@ -9,13 +9,15 @@ from cubinet_build.harness.gpu import Gpu
 
 from .arena import Arena
 from .attention_arena import AttentionArena
+from .latent_arena import LatentArena
 from .mamba_arenas import ScanArena, StepArena
 from .prefill_arena import PrefillArena
-from .results import ATTENTION, PREFILL, SCAN, STEP
+from .results import ATTENTION, LATENT, PREFILL, SCAN, STEP
 
 ARENAS: dict[str, type[Arena]] = {
     ATTENTION: AttentionArena,
     PREFILL: PrefillArena,
+    LATENT: LatentArena,
     SCAN: ScanArena,
     STEP: StepArena,
 }

@@ -35,6 +35,25 @@ def prefill(arguments: Mapping[str, Any]) -> torch.Tensor:
     return torch.cat(blocks)
 
 
+def latent_attention(arguments: Mapping[str, Any]) -> torch.Tensor:
+    """For the arguments of `latent_attention` that the cases use."""
+    q = torch.cat([arguments["q_latent"], arguments["q_rope"]], -1).double()
+    q *= arguments["scale"] * q.shape[-1] ** 0.5  # in place of the usual scale
+    caches, results = (arguments["latent_cache"], arguments["rope_cache"]), []
+    for row, queries in enumerate(q):
+        if "token_indices" in arguments:  # of the sequence's one query
+            pages = torch.arange(len(caches[0]), device=q.device)
+            tokens = arguments["token_indices"][row].long()
+        else:
+            pages = arguments["page_table"][row]
+            tokens = torch.arange(int(arguments["seq_lens"][row]), device=q.device)
+        latents, ropes = (_gather(cache, pages, tokens)[:, None] for cache in caches)
+        hidden = q.new_ones((len(queries), len(tokens)), dtype=torch.bool)
+        hidden.triu_(len(tokens) - len(queries) + 1)
+        results.append(_masked_attention(queries, torch.cat([latents, ropes], -1), latents, hidden))
+    return torch.stack(results)
+
+
 def scan(arguments: Mapping[str, Any], states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The result and the final states, for the arguments of `chunk_scan` that the cases use.
 

@@ -1,4 +1,4 @@
-"""FlashAttention-3 as vLLM 0.36 ships and calls it, for prompts and for decode.
+"""FlashAttention-3 as vLLM 0.36 ships and calls it, for prompts, decode and latents.
 
 Its scheduler metadata is made here, once, and is not timed. Nor is the rounding of Q to e4m3, which
 it needs with an e4m3 cache. It chooses the number of splits itself.
@@ -20,20 +20,35 @@ def prefill(workload: Any, example: Tensors) -> Bind:
 def decode(workload: Any, example: Tensors) -> Bind:
     if workload.beams > 1 or workload.tree:
         raise Unsupported("it takes no cache indirection and no tree")
-    device, batch = example["q"].device, len(workload.seq_lens)
+
+    def renamed(tensors: Tensors) -> Tensors:
+        return {**tensors, "k": tensors["k_cache"], "v": tensors["v_cache"]}
+
+    return _bind_step(workload, example, renamed)
+
+
+def latent(workload: Any, example: Tensors) -> Bind:
+    """The rope parts are its queries and keys, and it adds q_v·v to each logit."""
+    if workload.top_k or workload.cache_dtype != "same":
+        raise Unsupported("it takes no indices, and no 8-bit latents")
+
+    def renamed(tensors: Tensors) -> Tensors:
+        k, v = (tensors[name][:, :, None] for name in ("rope_cache", "latent_cache"))
+        queries = {"q": tensors["q_rope"], "q_v": tensors["q_latent"]}
+        return {**tensors, **queries, "k": k, "v": v, "window": None}
+
+    return _bind_step(workload, example, renamed)
+
+
+def _bind_step(workload: Any, example: Tensors, renamed: Callable[[Tensors], Tensors]) -> Bind:
+    """For queries that are [batch, q_len, heads, dim], which it takes packed."""
+    device, batch = example["out"].device, len(workload.seq_lens)
     offsets = workload.q_len * torch.arange(batch + 1, dtype=torch.int32, device=device)
 
     def as_prefill(tensors: Tensors) -> Tensors:
-        packed = {name: tensors[name].flatten(0, 1) for name in ("q", "out")}
-        caches = {"k": tensors["k_cache"], "v": tensors["v_cache"]}
-        return {
-            **tensors,
-            **packed,
-            **caches,
-            "cu_q_lens": offsets,
-            "causal": True,
-            "softcap": None,
-        }
+        given = renamed(tensors)
+        packed = {name: given[name].flatten(0, 1) for name in ("q", "q_v", "out") if name in given}
+        return {**given, **packed, "cu_q_lens": offsets, "causal": True, "softcap": None}
 
     bind = _bind(as_prefill(example), workload.q_len, int(workload.seq_lens.max()))
     return lambda tensors: bind(as_prefill(tensors))
@@ -71,6 +86,7 @@ def _bind(example: Tensors, most_queries: int, most_tokens: int) -> Bind:
         cu_seqlens_k=example.get("cu_kv_lens"),
         seqused_k=example.get("seq_lens"),
         block_table=example.get("page_table"),
+        softmax_scale=example.get("scale"),
         softcap=example["softcap"] or 0.0,
         s_aux=example["sinks"].bfloat16() if "sinks" in example else None,
         scheduler_metadata=metadata,
@@ -80,6 +96,7 @@ def _bind(example: Tensors, most_queries: int, most_tokens: int) -> Bind:
 
     def bind(tensors: Tensors) -> Callable[[], object]:
         rounded = tensors["q"].to(k.dtype)
-        return partial(attend, rounded, tensors["k"], tensors["v"], out=tensors["out"])
+        arrays = {"q_v": tensors.get("q_v"), "out": tensors["out"]}
+        return partial(attend, rounded, tensors["k"], tensors["v"], **arrays)
 
     return bind

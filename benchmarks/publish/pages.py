@@ -4,7 +4,8 @@
 
 What lies between `<!-- benchmark:NAME -->` and `<!-- /benchmark:NAME -->` is replaced. NAME is
 setup or host_costs; summary, times, forms, errors or chart for decode; prefill_summary, prefill or
-mixed for prefill; or mamba_summary, scan, step or scratch for Mamba-2. The chart, which needs
+mixed for prefill; latent_summary, latent or latent_twins for latent attention;
+or mamba_summary, scan, step or scratch for Mamba-2. The chart, which needs
 matplotlib, is saved beside the results, under their name with `.svg`.
 """
 
@@ -18,9 +19,10 @@ import click
 import msgspec
 
 from ..ops.results import load
-from . import tables
+from . import latent_tables, tables
 
 _MARKER = re.compile(r"<!-- (/?benchmark:\S*) -->")
+_SECTIONS = tables.SECTIONS | latent_tables.SECTIONS
 
 
 def fill(page: str, sections: Mapping[str, str]) -> str:
@@ -50,7 +52,7 @@ def main(results_file: Path, pages: Sequence[Path]) -> None:
         results = load(results_file)
     except (msgspec.MsgspecError, ValueError) as error:
         raise click.ClickException(f"{results_file}: {error}") from None
-    sections = {name: section(results) for name, section in tables.SECTIONS.items()}
+    sections = {name: section(results) for name, section in _SECTIONS.items()}
     chart_file = results_file.with_suffix(".svg")
     filled = {}
     for page in pages:

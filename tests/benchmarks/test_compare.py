@@ -28,7 +28,7 @@ def compare_with(script, build_catalog, tmp_path, monkeypatch):
     def run(
         measure,
         timeout=60,
-        patterns=("fp8*-b*", "fp8*-ragged"),
+        patterns=("fp8-llama*-b*", "fp8*-ragged"),
         names=("XQA", "cubinet"),
         families=(),
     ):

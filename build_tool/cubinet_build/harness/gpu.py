@@ -61,7 +61,7 @@ class Columns:
     """A view of a range of an array's last axis, to be passed to an operation."""
 
     def __init__(self, array: DeviceArray, columns: range) -> None:
-        self._array = array
+        self.array, self.columns = array, columns
         address = array.address + columns.start * array.dtype.itemsize
         shape = *array.shape[:-1], len(columns)
         self._tensor = dlpack.describe(
@@ -72,7 +72,7 @@ class Columns:
         return dlpack.capsule(self._tensor)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._array.__dlpack_device__()
+        return self.array.__dlpack_device__()
 
 
 def _free(stream: int, address: int) -> None:
