@@ -7,6 +7,7 @@ import pytest
 
 import cubinet
 from cubinet_build.harness.accuracy import worst_row_error
+from tests.support.paths import ROOT
 from tests.support.tensors import captured, to_device, to_host, torch
 
 from ..device import allocate, finished, upload
@@ -36,30 +37,19 @@ def test_a_graph_that_appends_and_attends(catalog, variant):
     assert_right(call, finished(call, arguments))
 
 
-def test_a_chunk_of_a_prompt_agrees_with_the_absorbed_form(catalog):
-    """The prompt's way, as docs/latent.md gives it: K and V are projected from the latents."""
-    cached, new, heads, scale = 200, 30, 4, 192**-0.5
-    rng = np.random.default_rng(0)
+def test_the_examples_of_the_docs_agree_with_one_another(catalog, monkeypatch):
+    monkeypatch.setattr(cubinet.Catalog, "open", lambda folder: catalog)
+    torch.manual_seed(0)
+    names, page = {}, (ROOT / "docs" / "latent.md").read_text(encoding="utf-8")
+    exec("".join(block.split("```")[0] for block in page.split("```python")[1:]), names)
 
-    def normal(*shape):
-        return to_device(rng.standard_normal(shape, np.float32)).bfloat16()
+    def error(result, expected):
+        return worst_row_error(to_host(result).ravel(), to_host(expected).ravel())
 
-    latents, ropes = normal(1, cached + new, 512), normal(1, cached + new, 64)
-    q = normal(1, new, heads, 192)
-    w_k, w_v = normal(2, heads, 512, 128) * 512**-0.5
-    k, v = (torch.einsum("btl,hld->bthd", latents, w).contiguous() for w in (w_k, w_v))
-    k = torch.cat([k, ropes[:, :, None].expand(-1, -1, heads, -1)], -1)
-    options = {"scale": scale, "return_lse": True, "catalog": catalog}
-    prefix = cubinet.prefill_attention(q, k[:, :cached], v[:, :cached], causal=False, **options)
-    chunk = cubinet.prefill_attention(q, k[:, cached:], v[:, cached:], **options)
-    expected = cubinet.merge_attention(*prefix, *chunk, catalog=catalog)
-
-    q_latent = torch.einsum("bthd,hld->bthl", q[..., :128], w_k).contiguous()
-    lengths = to_device(np.int32([cached + new]))
-    mixed, _ = cubinet.latent_attention(q_latent, q[..., 128:], latents, ropes, lengths, **options)
-    out = torch.einsum("bthl,hld->bthd", mixed, w_v)
-    # Each way rounds several times to bf16.
-    assert worst_row_error(to_host(out.flatten(2)), to_host(expected.flatten(2))) < 0.015
+    assert error(names["from_fp8"], names["mixed"]) < 0.1  # e4m3 has three bits of mantissa
+    assert error(names["sparse"][1], names["mixed"][1]) < 0.006  # the sequence has just 20 tokens
+    # The prompt's last query is the step's, and each way rounds several times to bf16.
+    assert error(names["chunk_out"][0, -1], names["out"][0]) < 0.015
 
 
 def test_it_takes_turns_with_prefill_at_one_streams_scratch(catalog):
