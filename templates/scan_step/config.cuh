@@ -19,12 +19,12 @@ inline constexpr int kLaneColumns = 8;  // of each of its rows
 enum class Form {
   kStep,     // one token
   kDrafts,   // any number of tokens, with a slot for each or one for all
-  kGeneral,  // B and C of fp32, a step size for each row, and a decay for each element
+  kGeneral,  // x, B and C of fp32, a step size for each row, and a decay for each element
 };
 
 template <class Variant, class Pool, Form TheForm>
 struct Config : Variant {
-  using Stored = Pool;
+  using Stored = Pool;  // the general form has fp32's layout, whatever the pool holds
   static constexpr bool kHasDrafts = TheForm != Form::kStep;
   static constexpr bool kIsGeneral = TheForm == Form::kGeneral;
 

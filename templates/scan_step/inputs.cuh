@@ -40,13 +40,14 @@ struct Layer {
 template <class Config>
 struct Projection {
   using Value = typename Config::Value;
+  using Wide = conditional<Config::kIsGeneral, float, Value>;
 
   RowPart<Config, Value> plain{};
-  RowPart<Config, float> wide{};
+  RowPart<Config, Wide> wide{};
 
   __device__ __forceinline__ Projection(const void* array, int64_t index, bool is_fp32) {
     if (Config::kIsGeneral && is_fp32) {
-      wide = wide.load(static_cast<const float*>(array) + index);
+      wide = wide.load(static_cast<const Wide*>(array) + index);
     } else {
       plain = plain.load(static_cast<const Value*>(array) + index);
     }

@@ -13,15 +13,13 @@
 
 #include "config.cuh"
 #include "inputs.cuh"
+#include "pool.cuh"
 #include "position.cuh"
 #include "row.cuh"
 
 namespace cubinet::step {
 
 using detail::warp::kAllLanes;
-
-template <class Config>
-using StatePart = RowPart<Config, typename Config::Stored>;
 
 // Advances the lane's rows by the token, stores them if `slot` is valid, and returns the result of
 // its own row.
@@ -50,7 +48,7 @@ __device__ __forceinline__ float update(const Params& p, const LanePosition<Conf
       state[i].at[j] = fmaf(decays[j % kRates], state[i].at[j], input * b.at[j]);
       sums[i] = fmaf(state[i].at[j], c.at[j], sums[i]);
     }
-    if (slot < p.slots) StatePart<Config>::narrow(state[i]).store(at.state(p, slot, i));
+    if (slot < p.slots) store_row(p, at, slot, i, state[i]);
   }
 
   float y = 0.0f;
@@ -97,9 +95,7 @@ __device__ __forceinline__ void advance(const Params& p) {
   uint32_t slot;
   if (slots.is_valid(start)) {
 #pragma unroll
-    for (int i = 0; i < Config::kLaneRows; ++i) {
-      stored[i] = StatePart<Config>::load(at.state(p, start, i));
-    }
+    for (int i = 0; i < Config::kLaneRows; ++i) stored[i] = load_row(p, at, start, i);
     slot = drafts.after(at.sequence, 0, start);
   }
   __syncwarp();  // keeps the compiler from putting off any load until another has arrived

@@ -30,8 +30,9 @@ struct LanePosition {
   }
   __device__ __forceinline__ bool writes_result() const { return row_lane < Config::kLaneRows; }
 
-  __device__ __forceinline__ auto* state(const Params& p, uint32_t slot, int i) const {
-    auto* in_slot_0 = static_cast<typename Config::Stored*>(p.states) +
+  template <class T>
+  __device__ __forceinline__ T* state(const Params& p, uint32_t slot, int i) const {
+    T* in_slot_0 = static_cast<T*>(p.states) +
                       head * p.states_head_stride + first_row * p.states_row_stride + column();
     return in_slot_0 + slot * p.states_slot_stride +
            i * (Config::kRowsPerLoad * p.states_row_stride);

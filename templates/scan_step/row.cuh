@@ -12,11 +12,6 @@ struct Columns {
   float at[kLaneColumns];
 };
 
-// Eight columns of an fp32 B or C, beside a 16-bit state.
-struct Wide {
-  uint4 halves[2];
-};
-
 // The columns in their stored type. They are cut into vectors, each as many columns as 16 bytes of
 // the state, and neighbouring lanes' vectors lie side by side, so that every access of a warp is
 // coalesced. `first` is the address of the lane's first column.
@@ -24,8 +19,7 @@ template <class Config, class T>
 struct RowPart {
   static constexpr int kVectors = Config::kRowVectors;
   static constexpr int kVectorStride = Config::kRowLanes * Config::kVectorColumns;
-  static constexpr int kVectorBytes = Config::kVectorColumns * sizeof(T);
-  using Vector = conditional<kVectorBytes == 8, uint2, conditional<kVectorBytes == 16, uint4, Wide>>;
+  using Vector = conditional<Config::kVectorColumns * sizeof(T) == 16, uint4, uint2>;
   struct Words {
     uint32_t at[kLaneColumns * sizeof(T) / 4];
   };

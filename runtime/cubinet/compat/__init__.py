@@ -3,11 +3,14 @@
 They take PyTorch tensors, and `catalog=` besides. docs/adapters.md lists the differences.
 """
 
+from ._causal_conv1d import causal_conv1d_fn, causal_conv1d_update
 from ._flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from ._flashinfer import trtllm_batch_decode_with_kv_cache
 from ._mamba_ssm import mamba_chunk_scan_combined, selective_state_update
 
 __all__ = [
+    "causal_conv1d_fn",
+    "causal_conv1d_update",
     "flash_attn_func",
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",

@@ -12,6 +12,7 @@ from .._loader.catalog import Catalog
 from .._torch_layouts import with_aligned_rows
 from ..torch import chunk_scan, scan_step
 from ._arguments import check_shape
+from ._sequences import as_slots, run_offsets
 
 
 def mamba_chunk_scan_combined(
@@ -99,9 +100,7 @@ def _offsets(seq_idx: Tensor, cu_seqlens: Tensor | None, batch: int, length: int
             raise ArgumentError(f"cu_seqlens needs a batch of 1, not {batch}")
         check_shape("cu_seqlens", cu_seqlens, "sequences + 1")
         return cu_seqlens.to(torch.int32).contiguous()
-    starts = torch.ones(batch * length + 1, dtype=torch.bool, device=seq_idx.device)
-    starts[:-1].view(batch, length)[:, 1:] = seq_idx[:, 1:] != seq_idx[:, :-1]
-    return starts.nonzero()[:, 0].to(torch.int32)  # waits for the device, to learn their number
+    return run_offsets(seq_idx)
 
 
 def _packed(name: str, tensor: Tensor | None, seq_idx: Tensor, *axes: str) -> Tensor | None:
@@ -140,7 +139,7 @@ def selective_state_update(
 ) -> Tensor:
     """Advances `state` by one token, in place.
 
-    The shapes are Mamba-1's, so `dt`, `A` and `dt_bias` must be expanded views of a value a head.
+    It is fastest where `dt`, `A` and `dt_bias` are expanded views of one value for each head.
     """
     check_shape("state", state, "slots", "heads", "dim", "state")
     _, heads, dim, state_size = state.shape
@@ -149,20 +148,15 @@ def selective_state_update(
     check_shape("A", A, heads, dim, state_size)
     if dt_bias is not None:
         check_shape("dt_bias", dt_bias, heads, dim)
-        dt_bias = _per_head("dt_bias", dt_bias, 1).contiguous()
     if D is not None:
         check_shape("D", D, heads, dim)
-        D = D[:, 0] if D.stride(1) == 0 else D
     if state_batch_indices is not None:
-        check_shape("state_batch_indices", state_batch_indices, x.shape[0])
-        if state_batch_indices.dtype == torch.int64:
-            state_batch_indices = state_batch_indices.to(torch.int32)
-        state_batch_indices = state_batch_indices.contiguous()
+        state_batch_indices = as_slots("state_batch_indices", state_batch_indices, x.shape[0])
     return scan_step(
         state,
         with_aligned_rows(x),
-        _per_head("dt", dt, 1),
-        _per_head("A", A, 2).contiguous(),
+        dt,
+        A,
         _grouped("B", B),
         _grouped("C", C),
         D=D,
@@ -172,16 +166,6 @@ def selective_state_update(
         state_slots=state_batch_indices,
         catalog=catalog,
     )
-
-
-def _per_head(name: str, tensor: Tensor, expanded_axes: int) -> Tensor:
-    """Only a stride of 0 proves, without a look at the device, that a head's values are equal."""
-    if any(tensor.stride()[-expanded_axes:]):
-        raise ArgumentError(
-            f"{name} has strides {tensor.stride()}, but must be expanded from one value for each "
-            "head, as Mamba-2 does it: cubinet does not run Mamba-1"
-        )
-    return tensor[..., 0] if expanded_axes == 1 else tensor[..., 0, 0]
 
 
 def _grouped(name: str, tensor: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 
 Q_HEADS, KV_HEADS, DIM, PAGE = 32, 8, 128, 16
 HEADS, GROUPS, HEAD_DIM, STATE = 4, 2, 64, 128
+CHANNELS, WIDTH = 72, 4
 
 on_the_host = pytest.mark.parametrize("device", ["cpu"])
 on_the_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -29,6 +30,11 @@ class Maker:
     def table(self, batch, width):
         pages = torch.randperm(batch * width, generator=self.generator, dtype=torch.int32)
         return pages.view(batch, width).to(self.device)
+
+    def conv(self, *tokens):
+        """The arguments that the convolution and its step share."""
+        filters = {"weight": self.normal(CHANNELS, WIDTH), "bias": self.normal(CHANNELS)}
+        return {"x": self.normal(*tokens, CHANNELS), **filters, "activation": "silu"}
 
     def mamba(self, *tokens):
         """The arguments that the scan and the step share. A state lasts for tens of tokens."""
@@ -77,12 +83,12 @@ def band(queries, tokens, left=-1, right=0):
     return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
 
 
-def recurrence(**arguments):
-    """The scan reference's results by name, for the core's arguments as tensors."""
+def recurrence(reference=scan_reference, **arguments):
+    """A scan reference's results by name, for the core's arguments as tensors."""
     for name, value in arguments.items():
         if isinstance(value, torch.Tensor):
             arguments[name] = (exact(value) if value.is_floating_point() else value.cpu()).numpy()
-    return {name: torch.from_numpy(r) for name, r in scan_reference.expected(arguments).items()}
+    return {name: torch.from_numpy(r) for name, r in reference.expected(arguments).items()}
 
 
 def assert_near(result, reference, tolerance=0.006):

@@ -16,6 +16,7 @@ operations = pytest.importorskip("cubinet.torch")
     [
         ("attention", "out", (2, 32, 128)),
         ("scan", "y", (2, 128, 64)),
+        ("conv", "y", (2, 8192)),
         ("adapters", "out", (2, 1, 32, 128)),
     ],
 )

@@ -157,12 +157,28 @@ def test_the_step_agrees_with_mamba_ssm(catalog, device):
     assert_near(our_state, their_state, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("name", ["dt", "A", "dt_bias"])
-def test_a_step_of_mamba_1_is_refused(name):
+@on_the_host
+@pytest.mark.parametrize("name", [None, "dt", "A", "dt_bias"])
+def test_only_expanded_parameters_run_on_the_fast_kernel(catalog, device, driver, name):
+    make = Maker(device)
+    call = expanded(make.mamba(3), make.states(3))
+    step(**call | ({name: call[name].contiguous()} if name else {}), catalog=catalog)
+    assert driver.launches[-1].kernel == ("general" if name else "step_fp32")
+
+
+@on_the_host
+def test_a_64_bit_index_does_not_wrap_into_the_pool(catalog, device):
+    make = Maker(device)
+    call, indices = expanded(make.mamba(2), make.states(2)), torch.tensor([2**32, 1 - 2**32])
+    beyond, padding = step(**call, state_batch_indices=indices, catalog=catalog)
+    assert beyond.isnan().all() and not padding.any()
+
+
+def test_a_state_without_heads_is_refused():
     make = Maker("cpu")
     call = expanded(make.mamba(3), make.states(3))
-    with pytest.raises(cubinet.ArgumentError, match=f"{name} has strides .* Mamba-1"):
-        step(**call | {name: call[name].contiguous()})
+    with pytest.raises(cubinet.ArgumentError, match=r"state has shape .* not \[slots, heads"):
+        step(**call | {"state": call["state"].flatten(1, 2)})
 
 
 @pytest.mark.parametrize(

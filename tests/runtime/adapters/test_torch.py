@@ -10,10 +10,12 @@ from cubinet._calls.operation import OPERATIONS
 
 from .emulation import HostKind, shared_with_numpy
 from .tensors import (
+    CHANNELS,
     DIM,
     KV_HEADS,
     PAGE,
     Q_HEADS,
+    WIDTH,
     Maker,
     assert_lse_near,
     assert_near,
@@ -56,6 +58,8 @@ def call_of(name, make):
         caches = {key: make.normal(4, PAGE, KV_HEADS, DIM) for key in ("k_cache", "v_cache")}
         new = {key: make.normal(3, KV_HEADS, DIM) for key in ("new_k", "new_v")}
         return caches | new | {"slots": make.integers([17, -1, 40])}
+    if name.startswith("causal_conv"):
+        return make.conv(2, 9) | {"states": make.normal(2, CHANNELS, WIDTH)}
     if name == "merge_attention":
         outs = {key: make.normal(5, Q_HEADS, DIM) for key in ("out_a", "out_b")}
         return outs | {key: make.normal(5, Q_HEADS).float() for key in ("lse_a", "lse_b")}
@@ -99,6 +103,7 @@ def test_each_argument_reaches_the_core_under_its_own_name(name, monkeypatch):
     numbers = {"scale": 0.1, "softcap": 0.2, "v_scale": 0.3, "window": 4, "max_q_len": 5}
     numbers |= {"rope_interleaved": True, "batch_invariant": False, "dt_softplus": True}
     numbers |= {"dt_limit": (0.5, 0.75), "catalog": None, "causal": False, "lookahead": 6}
+    numbers |= {"activation": "silu"}
     function = getattr(operations, name)
     names = [n for n in inspect.signature(function).parameters if not n.startswith("return_")]
     given = {n: numbers[n] if n in numbers else torch.zeros(1) for n in names}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from ..._calls.call import Call, Facts, Launch
 from ..._calls.tracing import ceil_div
 from .. import _drafts, _mamba
-from .._states import step_grid
+from .._states import STATE_DTYPES, step_grid
 
 _TOKEN_AXES = {
     "dt": "head row",
@@ -32,12 +32,13 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         values |= _drafts.token_strides(call, name, axes)
     for name, axes in _OTHER_AXES.items():
         values |= call.named_strides(name, name, axes)
+    values["states_type"] = STATE_DTYPES.index(pool := call.arrays["states"].dtype)
 
-    is_mixed = not call.dtype("x") == call.dtype("B") == call.dtype("C")
-    if is_mixed or any(values[stride] for stride in _WITHIN_A_HEAD):
-        form = "general"
+    has_fp32 = "fp32" in map(call.dtype, ("x", "B", "C"))
+    if has_fp32 or any(values[stride] for stride in _WITHIN_A_HEAD):
+        kernel = "general"
     else:
-        form = "drafts" if values["tokens"] > 1 or values["slot_columns"] else "step"
-    kernel = f"{form}_{call.dtype('states')}"
+        has_drafts = values["tokens"] > 1 or values["slot_columns"]
+        kernel = f"drafts_{pool}" if has_drafts else f"step_{pool}"
     blocks = ceil_div(call.sizes["heads"] * call.sizes["dim"], kernels[kernel]["block_rows"])
     return Launch(kernel, step_grid(call, blocks), 0, _POINTERS, values)
