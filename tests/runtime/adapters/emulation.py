@@ -24,6 +24,7 @@ latent_reference = load_module(TEMPLATES / "latent_attention", "reference")
 delta_reference = load_module(TEMPLATES / "gated_delta_scan", "reference")
 append_reference = load_module(TEMPLATES / "append_kv", "reference")
 merge_reference = load_module(TEMPLATES / "merge_attention", "reference")
+conv_reference = load_module(TEMPLATES / "causal_conv", "reference")
 scan_reference = load_module(TEMPLATES / "chunk_scan", "reference")
 
 
@@ -125,6 +126,8 @@ REFERENCES = {
     "gated_delta_step": partial(scan, reference=delta_reference),
     "append_kv": append,
     "merge_attention": merge,
+    "causal_conv": partial(scan, reference=conv_reference),
+    "causal_conv_step": partial(scan, reference=conv_reference),
     "chunk_scan": scan,
     "scan_step": scan,
 }

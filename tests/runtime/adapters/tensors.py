@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 Q_HEADS, KV_HEADS, DIM, PAGE = 32, 8, 128, 16
 LATENT, ROPE = 512, 64
 HEADS, GROUPS, HEAD_DIM, STATE = 4, 2, 64, 128
+CHANNELS, WIDTH = 72, 4
 
 on_the_host = pytest.mark.parametrize("device", ["cpu"])
 on_the_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -30,6 +31,11 @@ class Maker:
     def table(self, batch, width):
         pages = torch.randperm(batch * width, generator=self.generator, dtype=torch.int32)
         return pages.view(batch, width).to(self.device)
+
+    def conv(self, *tokens):
+        """The arguments that the convolution and its step share."""
+        filters = {"weight": self.normal(CHANNELS, WIDTH), "bias": self.normal(CHANNELS)}
+        return {"x": self.normal(*tokens, CHANNELS), **filters, "activation": "silu"}
 
     def mamba(self, *tokens):
         """The arguments that the scan and the step share. A state lasts for tens of tokens."""

@@ -10,12 +10,14 @@ from cubinet._calls.operation import OPERATIONS
 
 from .emulation import HostKind, delta_reference, shared_with_numpy
 from .tensors import (
+    CHANNELS,
     DIM,
     KV_HEADS,
     LATENT,
     PAGE,
     Q_HEADS,
     ROPE,
+    WIDTH,
     Maker,
     assert_lse_near,
     assert_near,
@@ -65,6 +67,8 @@ def call_of(name, make):
         caches = {key: make.normal(4, PAGE, KV_HEADS, DIM) for key in ("k_cache", "v_cache")}
         new = {key: make.normal(3, KV_HEADS, DIM) for key in ("new_k", "new_v")}
         return caches | new | {"slots": make.integers([17, -1, 40])}
+    if name.startswith("causal_conv"):
+        return make.conv(2, 9) | {"states": make.normal(2, CHANNELS, WIDTH)}
     if name == "merge_attention":
         outs = {key: make.normal(5, Q_HEADS, DIM) for key in ("out_a", "out_b")}
         return outs | {key: make.normal(5, Q_HEADS).float() for key in ("lse_a", "lse_b")}
@@ -109,6 +113,7 @@ def test_each_argument_reaches_the_core_under_its_own_name(name, monkeypatch):
     numbers |= {"rope_interleaved": True, "batch_invariant": False, "dt_softplus": True}
     numbers |= {"normalize_qk": True, "beta_sigmoid": False}
     numbers |= {"dt_limit": (0.5, 0.75), "catalog": None, "causal": False, "lookahead": 6}
+    numbers |= {"activation": "silu"}
     function = getattr(operations, name)
     names = [n for n in inspect.signature(function).parameters if not n.startswith("return_")]
     given = {n: numbers[n] if n in numbers else torch.zeros(1) for n in names}
