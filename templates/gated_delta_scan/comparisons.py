@@ -1,9 +1,9 @@
 """What is compared with the reference, and how closely it must agree."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 import cubinet
@@ -34,12 +34,8 @@ def checked_calls(
 ) -> Iterator[Comparison]:
     """Runs each call on the `gpu` of a hook."""
     tolerances = STEP_TOLERANCES if operation is cubinet.gated_delta_step else SCAN_TOLERANCES
-    for feature, call in calls.items():
-        arguments = {n: gpu.array(v) if isinstance(v, np.ndarray) else v for n, v in call.items()}
-        operation(**arguments, stream=gpu.stream, catalog=catalog)
-        results = {name: arguments[name].numpy() for name in call.keys() & {"out", "states"}}
-        for label, result, reference, tolerance in comparisons(call, results, tolerances):
-            yield f"{feature}: {label}", result, reference, tolerance
+    compare = partial(comparisons, tolerances=tolerances)
+    yield from mamba_comparisons.checked_calls(operation, calls, catalog, gpu, compare)
 
 
 def _as_rows(array: NDArray[Any]) -> NDArray[Any]:

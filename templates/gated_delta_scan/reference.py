@@ -41,7 +41,7 @@ def recurrence(state: Floats, tokens: Tokens) -> Floats:
 
 def expected(call: Arguments) -> dict[str, Floats]:
     """`out`, and `states` or `final_states` where the call writes them."""
-    if np.ndim(call.get("state_slots")) == 2:
+    if mamba_reference.has_draft_slots(call):
         return _expected_of_drafts(call)
     tokens, spans = gated_tokens(call), list(sequence_spans(call))
     slots = call.get("state_slots", range(len(spans)))
@@ -68,15 +68,12 @@ def expected(call: Arguments) -> dict[str, Floats]:
 def _expected_of_drafts(call: Arguments) -> dict[str, Floats]:
     """Of a step whose sequences have a slot for the state after each token."""
     tokens, states = gated_tokens(call), call["states"].astype(np.float64)
-    accepted = call.get("accepted", np.ones(len(call["q"]), int))
     out = np.zeros_like(tokens.v)
-    for span, slots, count in zip(sequence_spans(call), call["state_slots"], accepted, strict=True):
-        is_bad = not 1 <= count <= len(slots)
-        start, targets = slots[0 if is_bad else count - 1], slots[: span.stop - span.start]
-        if start < 0:
-            continue
-        if is_bad or max(start, *targets) >= len(states):
-            out[span] = np.nan
+    for sequence, span in enumerate(sequence_spans(call)):
+        targets = call["state_slots"][sequence, : span.stop - span.start]
+        start = mamba_reference.start_slot(call, sequence, len(targets))
+        if not 0 <= start < len(states):
+            out[span] = 0 if start < 0 else np.nan
             continue
         state = states[start].copy()
         for t, slot in enumerate(targets, span.start):

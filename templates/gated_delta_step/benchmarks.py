@@ -49,7 +49,7 @@ class Workload:
         channels = (dim,) if self.decay == "channel" else ()
         rng, slots = np.random.default_rng(0), math.prod(tokens)
         layer = scan_benchmarks.layer_parameters(heads, channels)
-        layer["state_slots"] = rng.permutation(slots).astype(np.int32).reshape(tokens)
+        layer["state_slots"] = 1 + rng.permutation(slots).astype(np.int32).reshape(tokens)
         if self.tokens > 1:
             layer["accepted"] = rng.integers(1, self.tokens + 1, self.batch, np.int32)
         shared = {name: gpu.array(value) for name, value in layer.items()}
@@ -59,7 +59,7 @@ class Workload:
         return [
             shared
             | {name: gpu.normal((*tokens, *shape), bf16) for name, shape in shapes.items()}
-            | {"states": gpu.normal((slots, heads, dim, dim), cases.DTYPES[self.state_dtype])}
+            | {"states": gpu.normal((1 + slots, heads, dim, dim), cases.DTYPES[self.state_dtype])}
             for _ in range(count)
         ]
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cubinet_build.harness.accuracy import worst_row_error
 from tests.support.tensors import to_host, torch
 
 from ..mamba import device as mamba
@@ -55,15 +54,7 @@ def assert_right(call, results, family="gated_delta_scan"):
     __tracebackhide__ = True
     is_step = family == "gated_delta_step"
     tolerances = comparisons.STEP_TOLERANCES if is_step else comparisons.SCAN_TOLERANCES
-    faults = []
-    for name, result, reference, tolerance in comparisons.comparisons(call, results, tolerances):
-        errors = np.array([*map(worst_row_error, result, reference)])
-        if len(wrong := np.flatnonzero(errors > tolerance)):
-            faults.append(
-                f"{name}: {len(wrong)} of {len(errors)} rows err by more than {tolerance}, the "
-                f"worst (row {errors.argmax()}) by {errors.max():.3g}; the first are {wrong[:12]}"
-            )
-    assert not faults, "\n".join(faults)
+    mamba.assert_rows_agree(comparisons.comparisons(call, results, tolerances))
     if "states" in call:
         named = call.get("state_slots", range(len([*sequence_spans(call)])))
         others = np.setdiff1d(np.arange(len(call["states"])), named)

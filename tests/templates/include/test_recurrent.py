@@ -37,6 +37,12 @@ RECURRENT_USES = {
         const float log2_decay = gates.log2_decay(floats[0], gates.rate(floats[1]), floats[2]);
         floats[3] = log2_decay * gates.beta(floats[3]) * gates.norm_factor(floats[4]);
     """,
+    "step_rows": """
+        using Tiling = RowTiling<64, 128, cubinet::bf16, 4, 4>;
+        const LanePosition<Tiling> at;
+        const Columns columns = RowPart<Tiling, float>::load(floats + at.column()).widen();
+        floats[at.own_row()] = sum_over_lanes<Tiling::kRowLanes>(columns.at[7]);
+    """,
     "chunk_decay": """
         ChunkDecay<16, 8> sums;
         for (int i = 0; i < 2; ++i) sums.append(i, floats[2 * threadIdx.x + i]);

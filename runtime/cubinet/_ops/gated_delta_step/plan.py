@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from ..._calls.call import Call, Facts, Launch
 from ..._calls.tracing import ceil_div
 from .. import _delta, _drafts
+from .._states import step_grid
 
-_GRID_ROWS = 65_535  # the most along y; further sequences go along z
 _TOKEN_ARRAYS = "q", "k", "v", "g", "beta", "out"
 _OTHER_ARRAYS = "states", "state_slots", "accepted", "A_log", "dt_bias"
 _POINTERS = {name: name for name in (*_TOKEN_ARRAYS, *_OTHER_ARRAYS)}
@@ -25,6 +25,4 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     for name in _TOKEN_ARRAYS:
         values |= _drafts.token_strides(call, name, "head")
     blocks = ceil_div(sizes["value_heads"] * sizes["value_dim"], kernels[kernel]["block_rows"])
-    layers = ceil_div(sizes["sequences"], _GRID_ROWS)
-    grid = blocks, ceil_div(sizes["sequences"], layers), layers
-    return Launch(kernel, grid, 0, _POINTERS, values)
+    return Launch(kernel, step_grid(call, blocks), 0, _POINTERS, values)
