@@ -5,7 +5,7 @@ import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -14,7 +14,7 @@ import torch
 import cubinet
 from cubinet_build.harness.floor import floor_kernel, time_floor
 from cubinet_build.harness.gpu import DeviceArray, Gpu, View
-from cubinet_build.harness.timing import Launch, set_count
+from cubinet_build.harness.timing import Launch, set_count, time_launches
 
 from .results import FLOOR, OURS, Outcome
 
@@ -76,6 +76,20 @@ def judged(microseconds: float, token_error: float, state_error: float = 0.0) ->
         if not error <= _WRONG_ABOVE:
             return Outcome("wrong", microseconds, detail=f"the worst {what} errs by {error:.3g}")
     return Outcome("ok", microseconds, token_error)
+
+
+def time_allocating_calls(gpu: Gpu, calls: Sequence[Callable[[], Any]]) -> tuple[float, Any]:
+    """Also returns the last call's result. All are kept, or PyTorch would give each call the
+    memory that the one before has left in L2."""
+    kept: list[Any] = [None] * len(calls)
+
+    def launch(index: int) -> None:
+        kept[index] = calls[index]()
+
+    launches = [partial(launch, index) for index in range(len(calls))]
+    for each in launches * 2:  # so that PyTorch's pool has grown before the capture
+        each()
+    return time_launches(gpu, launches), kept[-1]
 
 
 def peer_module(name: str) -> Any:

@@ -9,10 +9,11 @@ from cubinet_build.harness.gpu import Gpu
 
 from .arena import Arena
 from .attention_arena import AttentionArena
+from .conv_arenas import ConvArena, ConvStepArena
 from .latent_arena import LatentArena
 from .mamba_arenas import ScanArena, StepArena
 from .prefill_arena import PrefillArena
-from .results import ATTENTION, LATENT, PREFILL, SCAN, STEP
+from .results import ATTENTION, CONV, CONV_STEP, LATENT, PREFILL, SCAN, STEP
 
 ARENAS: dict[str, type[Arena]] = {
     ATTENTION: AttentionArena,
@@ -20,6 +21,8 @@ ARENAS: dict[str, type[Arena]] = {
     LATENT: LatentArena,
     SCAN: ScanArena,
     STEP: StepArena,
+    CONV: ConvArena,
+    CONV_STEP: ConvStepArena,
 }
 
 
@@ -32,7 +35,7 @@ def open_gpu() -> Gpu:
 
 def versions() -> dict[str, str]:
     """Of the libraries that have been used so far."""
-    used = [name for name in ("torch", "flashinfer", "triton") if name in sys.modules]
+    used = [name for name in ("torch", "flashinfer", "fla", "triton") if name in sys.modules]
     found: dict[str, str] = {name: str(sys.modules[name].__version__) for name in used}
     for name in "mamba_ssm", "vllm":
         if name in sys.modules:

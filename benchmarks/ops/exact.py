@@ -83,6 +83,27 @@ def scan(arguments: Mapping[str, Any], states: torch.Tensor) -> tuple[torch.Tens
     return out, state.flatten(1, 2)
 
 
+def convolution(arguments: Mapping[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The result and each sequence's new state, for the arguments that the cases of `causal_conv`
+    and `causal_conv_step` use. Either way a state is filled, and its newest inputs come last."""
+    x, taps = arguments["x"], arguments["weight"].double().T
+    states = arguments["states"][arguments["state_slots"].long()].double().mT
+    if "cu_seq_lens" in arguments:
+        sequences = x.split(arguments["cu_seq_lens"].diff().tolist())
+    else:
+        sequences = x.view(len(x), -1, x.shape[-1]).unbind()
+    firsts = (arguments["accepted"] - 1).tolist() if "accepted" in arguments else [0] * len(states)
+    results, finals = [], []
+    for tokens, state, first in zip(sequences, states, firsts, strict=True):
+        inputs = torch.cat([state[first : first + len(taps) - 1], tokens.double()])
+        y = arguments["bias"].double().repeat(len(tokens), 1)
+        for k, tap in enumerate(taps):
+            y += tap * inputs[k : k + len(tokens)]
+        results.append(y * y.sigmoid())
+        finals.append(inputs[-len(state) :].T)
+    return torch.cat(results).view(x.shape), torch.stack(finals)
+
+
 def worst_token_error(result: torch.Tensor, reference: torch.Tensor) -> float:
     """The largest ‖result − reference‖ / ‖reference‖ of a token, all its heads together."""
     distances = (result.double() - reference).flatten(2).norm(dim=2)

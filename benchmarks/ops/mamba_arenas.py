@@ -12,11 +12,10 @@ from msgspec.structs import replace
 import cubinet
 from cubinet._loader import launch as _launch
 from cubinet._loader import scratch as _scratch
-from cubinet_build.harness.gpu import Gpu
 from cubinet_build.harness.timing import Launch, time_launches
 
 from . import exact, mamba_peers
-from .arena import Arena, as_tensors, judged
+from .arena import Arena, Unsupported, as_tensors, judged, time_allocating_calls
 from .results import FLASHINFER, MAMBA_SSM, OURS, Outcome
 
 _STEP_PEERS = {MAMBA_SSM: mamba_peers.mamba_ssm_step, FLASHINFER: mamba_peers.flashinfer_step}
@@ -57,7 +56,7 @@ class ScanArena(Arena):
 
     def _measure_mamba_ssm(self, chunk_size: int) -> Outcome:
         calls = [mamba_peers.mamba_ssm_scan(as_tensors(s), chunk_size) for s in self._input_sets]
-        microseconds, returned = _time_allocating_calls(self._gpu, calls)
+        microseconds, returned = time_allocating_calls(self._gpu, calls)
         outcome = _judged(microseconds, returned, self._exact)
         detail = outcome.detail or f"chunks of {chunk_size}"
         return replace(outcome, scratch_bytes=_transient_bytes(calls[0]), detail=detail)
@@ -74,40 +73,35 @@ class StepArena(Arena):
     def _measure(self, contender: str) -> Outcome:
         """The timed launches advance the states many times, so one more call is checked."""
         calls = [self._eager_call(contender, inputs) for inputs in self._input_sets]
-        microseconds, _ = _time_allocating_calls(self._gpu, calls)
+        microseconds, _ = time_allocating_calls(self._gpu, calls)
 
         tensors = as_tensors(self._input_sets[-1])
-        states, slots = tensors["states"].normal_(), tensors["state_slots"].long()
+        leading = self._workload.batch, self._workload.tokens
+        states, slots = tensors["states"].normal_(), tensors["state_slots"].long().view(leading)
+        columns = tensors["accepted"].long() - 1 if "accepted" in tensors else 0
+        starts = slots[torch.arange(len(slots)), columns]
         tensors["out"].fill_(torch.nan)
-        one_token = {name: tensors[name][:, None] for name in ("x", "dt", "B", "C")}
-        expected = exact.scan(tensors | one_token, states[slots])
-        out: Any = calls[-1]()
-        return _judged(microseconds, (out[:, None], states[slots]), expected)
+
+        def by_token(array: Any) -> Any:
+            return array if self._workload.tokens > 1 else array[:, None]
+
+        inputs = {name: by_token(tensors[name]) for name in ("x", "dt", "B", "C")}
+        expected = exact.scan(tensors | inputs, states[starts])
+        out = by_token(calls[-1]())
+        return _judged(microseconds, (out, states[slots[:, -1]]), expected)
 
     def _eager_call(self, contender: str, inputs: Any) -> Launch:
         tensors = as_tensors(inputs)
         if contender == OURS:
             return partial(cubinet.scan_step, **tensors, catalog=self._catalog)
+        if self._workload.tokens > 1:
+            raise Unsupported("it is compared only on steps of one token")
         return _STEP_PEERS[contender](tensors)
 
 
 def _judged(microseconds: float, results: Sequence[Any], expected: Sequence[Any]) -> Outcome:
     """Both are the result and the states, whose rows are those of one head."""
     return judged(microseconds, *map(exact.worst_token_error, results, expected))
-
-
-def _time_allocating_calls(gpu: Gpu, calls: Sequence[Callable[[], Any]]) -> tuple[float, Any]:
-    """Also returns the last call's result. All are kept, or PyTorch would give each call the
-    memory that the one before has left in L2."""
-    kept: list[Any] = [None] * len(calls)
-
-    def launch(index: int) -> None:
-        kept[index] = calls[index]()
-
-    launches = [partial(launch, index) for index in range(len(calls))]
-    for each in launches * 2:  # so that PyTorch's pool has grown before the capture
-        each()
-    return time_launches(gpu, launches), kept[-1]
 
 
 def _transient_bytes(call: Callable[[], Any]) -> int:

@@ -17,16 +17,21 @@ FLASHINFER = "FlashInfer"
 FA3 = "FlashAttention-3"
 FLASH_MLA = "FlashMLA"
 MAMBA_SSM = "mamba_ssm"
+FLA = "fla"
+VLLM = "vLLM"
 
 ATTENTION, PREFILL = "decode_attention", "prefill_attention"
 LATENT = "latent_attention"
 SCAN, STEP = "chunk_scan", "scan_step"
+CONV, CONV_STEP = "causal_conv", "causal_conv_step"
 CONTENDERS = {
     ATTENTION: (FLOOR, OURS, XQA, FLASHINFER, FA3, BATCH_INVARIANT, APPEND, FP16),
     PREFILL: (FLOOR, OURS, FA3, BATCH_INVARIANT, APART),
     LATENT: (FLOOR, OURS, FLASH_MLA, FA3, BATCH_INVARIANT),
     SCAN: (FLOOR, OURS, MAMBA_SSM),
     STEP: (FLOOR, OURS, MAMBA_SSM, FLASHINFER),
+    CONV: (FLOOR, OURS, VLLM, FLA),
+    CONV_STEP: (FLOOR, OURS, VLLM, FLA),
 }
 
 

@@ -25,10 +25,10 @@ def worst_error(cases: Sequence[Case], contender: str) -> str:
     return number(max((e for e in found if e is not None), default=None), ".4f")
 
 
-def with_best_in_bold(case: Case, rivals: Sequence[str]) -> list[str]:
+def with_best_in_bold(case: Case, rivals: Sequence[str], style: str = ".1f") -> list[str]:
     times = [case.microseconds(rival) for rival in rivals]
     best = min(filter(None, times), default=None)
-    return [f"**{t:.1f}**" if t and t == best else number(t, ".1f") for t in times]
+    return [f"**{t:{style}}**" if t and t == best else number(t, style) for t in times]
 
 
 def groups(results: Results, family: str = ATTENTION) -> dict[str, list[Case]]:

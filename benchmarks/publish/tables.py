@@ -24,6 +24,7 @@ from ..ops.results import (
     Results,
 )
 from .cells import ABSENT, groups, mean, number, share, table, text, with_best_in_bold, worst_error
+from .family_tables import family_summary, family_times
 
 RIVALS = (OURS, XQA, FLASHINFER, FA3)
 
@@ -180,23 +181,15 @@ def mixed(results: Results) -> str:
 
 def mamba_summary(results: Results) -> str:
     """Geometric means of the time over the floor's, and the worst errors."""
-    rivals = CONTENDERS[STEP][1:]
-    rows = []
-    for family in (SCAN, STEP):
-        cases = list(results.cases_of(family).values())
-        means = (mean(cases, rival) for rival in rivals)
-        worst = (worst_error(cases, rival) for rival in rivals)
-        rows.append([f"`{family}`", str(len(cases)), *means, *worst])
-    header = [f"{rival} {figure}" for figure in ("÷ floor", "error") for rival in rivals]
-    return table(["call", "cases", *map(text, header)], rows)
+    return family_summary(results, (SCAN, STEP))
 
 
 def scan(results: Results) -> str:
-    return _mamba_times(results, SCAN)
+    return family_times(results, SCAN)
 
 
 def step(results: Results) -> str:
-    return _mamba_times(results, STEP)
+    return family_times(results, STEP)
 
 
 def scratch(results: Results) -> str:
@@ -242,23 +235,3 @@ SECTIONS: dict[str, Callable[[Results], str]] = {
         host_costs,
     )
 }
-
-
-def _mamba_times(results: Results, family: str) -> str:
-    """Microseconds with each case's best in bold, and how many times as long the peers take."""
-    cases, (_, *rivals) = results.cases_of(family), CONTENDERS[family]
-    ratios = [(OURS, FLOOR), *((peer, OURS) for peer in rivals[1:])]
-    rows = [
-        [
-            text(name),
-            f"{(case.read_bytes + case.written_bytes) / 1e6:.0f}",
-            number(case.microseconds(FLOOR), ".1f"),
-            *with_best_in_bold(case, rivals),
-            *(number(case.ratio(*pair), ".2f") for pair in ratios),
-        ]
-        for name, case in cases.items()
-    ]
-    means = (mean(list(cases.values()), *pair) for pair in ratios)
-    rows.append(["**geometric mean**", "", "", *[""] * len(rivals), *means])
-    header = [*(f"{name} µs" for name in (FLOOR, *rivals)), *map(" ÷ ".join, ratios)]
-    return table(["case", "MB", *map(text, header)], rows)

@@ -41,7 +41,7 @@ class Workload:
 
     @property
     def flops(self) -> int:
-        """Two multiply-adds a token for each element of the states: to update it, and to read it."""
+        """Two multiply-adds a token for each element of the states: to update and to read it."""
         return 4 * self.tokens * math.prod(self._states_shape)
 
     def input_sets(self, gpu: Any, count: int) -> list[Call]:

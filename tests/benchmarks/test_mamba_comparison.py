@@ -15,7 +15,7 @@ reference = load_module(TEMPLATES / "chunk_scan", "reference")
 # Published times are comparable only while these hold.
 MEGABYTES = {
     "chunk_scan": [111, 13, 46, 696, 714, 308, 742, 753, 225],
-    "scan_step": [8, 537, 268, 42],
+    "scan_step": [8, 537, 268, 42, 21, 1342, 671, 105],
 }
 
 
@@ -79,3 +79,20 @@ def test_a_step_is_judged_by_its_states_too(script, small, fake, monkeypatch, st
     peers = script("ops.mamba_arenas")._STEP_PEERS
     monkeypatch.setitem(peers, "FlashInfer", lambda tensors: partial(peer, tensors))
     assert small("scan_step").measure("FlashInfer").status == status
+
+
+@pytest.mark.parametrize(("first", "status"), [(None, "ok"), (1, "wrong")])
+def test_drafts_must_start_from_the_accepted_state(script, small, fake, monkeypatch, first, status):
+    def step(catalog, accepted, **tensors):
+        call = {n: v.float().numpy() for n, v in tensors.items() if n != "dt_softplus"}
+        call |= {"state_slots": tensors["state_slots"].numpy(), "dt_softplus": True}
+        call["accepted"] = accepted.numpy().clip(max=first)
+        for name, values in reference.expected(call).items():
+            tensors[name].copy_(tensors[name].new_tensor(values))
+        fake.queue(lambda: 1.0)
+        return tensors["out"]
+
+    monkeypatch.setattr("cubinet.scan_step", step)
+    arena = small("scan_step", tokens=3)
+    assert arena.measure("cubinet").status == status
+    assert arena.measure("FlashInfer").status == "unsupported"

@@ -24,6 +24,8 @@ attention_cases, attention_comparisons, scan_cases, scan_comparisons = (
     for family in ("decode_attention", "chunk_scan")
     for name in ("cases", "comparisons")
 )
+conv_cases = load_module(TEMPLATES / "causal_conv", "cases")
+conv_comparisons = load_module(TEMPLATES / "causal_conv", "comparisons")
 
 
 @pytest.fixture
@@ -151,6 +153,26 @@ def test_a_scan_returns_its_final_states(catalog, place):
     assert_all_near(scan_comparisons.comparisons(call, results))
 
 
+def conv_call(**fields):
+    return conv_cases.make_call(conv_cases.Case((3, 3), **fields))
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "written"),
+    [
+        ("causal_conv", {"states": "initial_states"}, "final_states"),
+        ("causal_conv_step", {"accepted": (3, 1)}, "states"),
+    ],
+    ids=["prompts", "drafts"],
+)
+def test_a_convolution_returns_its_new_states(catalog, place, name, fields, written):
+    call = conv_call(**fields)
+    out, states = map(np.asarray, getattr(adapter, name)(**place(call), catalog=catalog))
+    assert_all_near(
+        conv_comparisons.comparisons(conv_call(**fields), {"out": out, written: states})
+    )
+
+
 def test_a_step_returns_new_states_and_leaves_the_old_ones(catalog, place):
     call = scan_cases.make_step(scan_cases.Case((1, 1, 1)))
     arguments, before = place(call), call["states"].copy()
@@ -179,6 +201,8 @@ def test_the_kernel_gets_the_results_memory_and_is_waited_for(
         "prefill_attention": (prefill_call(), ("out", "lse")),
         "append_kv": (append_call(), ("k_cache", "v_cache")),
         "merge_attention": (merge_call(), ("out", "lse_out")),
+        "causal_conv": (conv_call(states=None), ("out", "final_states")),
+        "causal_conv_step": (conv_call(), ("out", "states")),
         "chunk_scan": (scan_cases.make_scan(scan_cases.Case((5,))), ("out", "final_states")),
         "scan_step": (scan_cases.make_step(scan_cases.Case((1,))), ("out", "states")),
     }[name]

@@ -114,7 +114,7 @@ def scans(draw, axes):
     return mamba("chunk_scan", count, length, **options)
 
 
-@every_sample
+@every_sample("chunk_scan")
 @given(data=st.data(), sm_count=st.sampled_from(SM_COUNTS))
 def test_any_scan_fits_its_kernel_and_a_workspace(
     variants_in, target, compiler, axes, data, sm_count
@@ -123,13 +123,13 @@ def test_any_scan_fits_its_kernel_and_a_workspace(
     assert_launchable(plan_scan(data.draw(scans(axes)), facts_of(built), sm_count), built)
 
 
-@every_sample
-@given(batch=sequences, sizes=heads(), pool=pools)
+@every_sample("scan_step")
+@given(batch=sequences, tokens=st.sampled_from([(), (1,), (4,)]), sizes=heads(), pool=pools)
 def test_any_step_fits_its_kernel_and_covers_its_batch(
-    variants_in, target, compiler, axes, batch, sizes, pool
+    variants_in, target, compiler, axes, batch, tokens, sizes, pool
 ):
     (built,) = variants_in(target, {"scan_step": [axes]}, compiler=compiler)
-    call = mamba("scan_step", batch, axes=axes, pool=pool, **sizes)
+    call = mamba("scan_step", batch, *tokens, axes=axes, pool=pool, **sizes)
     launch = plan_step(call, facts_of(built), 132)
     assert_launchable(launch, built)
     assert math.prod(launch.grid[1:]) >= batch

@@ -1,4 +1,4 @@
-"""Each header of cubinet/recurrent stands alone."""
+"""Each header of cubinet/recurrent and cubinet/convolution stands alone."""
 
 import re
 from string import Template
@@ -10,7 +10,8 @@ from tests.support.paths import TEMPLATES
 
 # A use of each shared recurrent header, so that its templates are instantiated too.
 RECURRENT_USES = {
-    "sequences": "*ints = Sequences{ints, 3, 0, 99}.first_from(ints[4]).sequence;",
+    "sequences": "*ints = Sequences{ints, 3, 0, 99}.first_from(ints[4]).sequence;"
+    "ints[1] = Sequences{ints, 3, 0, 99}.span(blockIdx.x).length;",
     "slots": "*floats = Slots::fill_value(Slots{ints, 8}.of_bypassing_l1(blockIdx.x));",
     "drafts": """
         const DraftSlots drafts{Slots{ints, 8}, ints + 8, 4, 4, 3};
@@ -39,6 +40,23 @@ RECURRENT_USES = {
         floats[threadIdx.x] = sums.through_end().decay_since(sums.through(0)) + sums.total_log2();
     """,
 }
+CONVOLUTION_USES = {
+    "rows": """
+        const Rows<f16, 4> halves(ints, 0, 0, 8, 1);
+        Rows<float, 4, false>(floats, 0, 0, 1, 3).store(1, halves.load(2).widen());
+    """,
+    "filter": """
+        const Rows<float, 2> rows(floats, 0, 0, 8, 1);
+        const auto filter = Filters<bf16, 3>{ints, nullptr, 3, 1, false, false, true}.load<2>(4);
+        rows.store(0, filter.apply(Window<3, 2>::load(rows, 1), rows.load(3).widen()));
+    """,
+}
+USES = {"recurrent": RECURRENT_USES, "convolution": CONVOLUTION_USES}
+HEADERS = [
+    (folder, path.stem)
+    for folder in USES
+    for path in sorted((TEMPLATES / "include/cubinet" / folder).glob("*.cuh"))
+]
 RECURRENT_FAMILY = """
 format = 1
 description = "One shared header"
@@ -49,8 +67,9 @@ name = "use"
 parameters = { ints = "i32*", floats = "f32*" }
 """
 RECURRENT_KERNEL = Template("""
-#include <cubinet/recurrent/$header.cuh>
-using namespace cubinet::recurrent;
+#include <cubinet/$folder/$header.cuh>
+using namespace cubinet;
+using namespace cubinet::$folder;
 extern "C" __global__ void use({{ parameters("use") }}) { $use }
 
 #include <cubinet/launch.cuh>
@@ -58,15 +77,13 @@ CUBINET_LAUNCH(use, .threads = 32);
 """)
 
 
-@pytest.mark.parametrize(
-    "header", sorted(path.stem for path in (TEMPLATES / "include/cubinet/recurrent").glob("*.cuh"))
-)
-def test_a_recurrent_header_compiles_alone(build_variants, machine_code, tmp_path, header):
+@pytest.mark.parametrize(("shared", "header"), HEADERS)
+def test_a_recurrent_header_compiles_alone(build_variants, machine_code, tmp_path, shared, header):
     """Nothing comes before it: no other header, no `Params` and none of the scan's constants."""
     family = tmp_path / header
     family.mkdir()
     (family / "family.toml").write_text(RECURRENT_FAMILY)
-    source = RECURRENT_KERNEL.substitute(header=header, use=RECURRENT_USES[header])
+    source = RECURRENT_KERNEL.substitute(folder=shared, header=header, use=USES[shared][header])
     (family / "kernel.cu.j2").write_text(source)
 
     folder = build_variants("sm_80", {header: [{}]}, templates=family)

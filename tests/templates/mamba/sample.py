@@ -14,7 +14,16 @@ _ROWS = [
     ("sm_120", "nvcc", (64, 64, "bf16")),
 ]
 SAMPLE = [(*build, dict(zip(_AXES, values, strict=True))) for *build, values in _ROWS]
+# The step's has the values that only it takes, in place of some that recur.
+_STEP_CHANGES = {2: {"dtype": "fp32"}, 5: {"state_size": 32}, 6: {"state_size": 16}}
+SAMPLES = {
+    "chunk_scan": SAMPLE,
+    "scan_step": [
+        (*build, axes | _STEP_CHANGES.get(row, {})) for row, (*build, axes) in enumerate(SAMPLE)
+    ],
+}
 
-every_sample = pytest.mark.parametrize(
-    ("target", "compiler", "axes"), SAMPLE, ids=[f"{row[0]}-{row[1]}" for row in SAMPLE]
-)
+
+def every_sample(family):
+    ids = [f"{target}-{compiler}" for target, compiler, _ in SAMPLE]
+    return pytest.mark.parametrize(("target", "compiler", "axes"), SAMPLES[family], ids=ids)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.samples import CudaArray
 
-from .family import TOKEN_ARRAYS, Case, make_scan, make_step
+from .family import TOKEN_ARRAYS, Case, make_drafts, make_scan, make_step
 
 INPUTS = {"dtype": "fp16", "skip": "channel", "gate": True}
 POOL = {"pool": "fp32", "has_initial": (True,) * 3}
@@ -27,7 +27,7 @@ every_vector = pytest.mark.parametrize(("call", "name"), VECTORS)
 
 def on_device(name, like, device=0, offset=0):
     """Takes the shape, strides and dtype of a NumPy array. Each name has its own address."""
-    offset += (1 + sorted({name for _, name in ARRAYS}).index(name)) << 32
+    offset += (1 + sorted({"accepted", *(name for _, name in ARRAYS)}).index(name)) << 32
     return CudaArray(like.shape, like.dtype.str, like.strides, device=device, offset=offset)
 
 
@@ -69,6 +69,40 @@ def test_a_step_is_one_launch_of_its_pools_kernel(invoke, driver, pool):
     assert launch.arguments["x"] == struct.pack("<Q", on_device("x", states).address)
     limits = launch.arguments["dt_min"] + launch.arguments["dt_max"]
     assert struct.unpack("<2f", limits) == (0.25, math.inf)
+
+
+DRAFTS = make_drafts(Case((2,) * 3, **INPUTS), accepted=(1, 2, 3), columns=3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "kernel"),
+    [
+        (DRAFTS, "drafts_fp32"),
+        (DRAFTS | {"state_slots": None, "accepted": None}, "drafts_fp32"),
+        ({"state_slots": DRAFTS["state_slots"]}, "drafts_fp32"),
+        ({name: CALLS["step"][name][:, None] for name in TOKEN_ARRAYS}, "step_fp32"),
+        (DRAFTS | {"C": DRAFTS["C"].astype(np.float32)}, "general"),
+        ({"dt": CALLS["step"]["x"]}, "general"),
+    ],
+)
+def test_a_step_takes_the_simplest_kernel_that_will_do(invoke, driver, changes, kernel):
+    invoke("step", **changes)
+    assert [launch.kernel for launch in driver.launches] == [kernel]
+
+
+@pytest.mark.parametrize(
+    ("blamed", "changes"),
+    [
+        ("accepted", {"state_slots": None}),
+        ("accepted", {"state_slots": DRAFTS["accepted"]}),
+        ("accepted", {"accepted": DRAFTS["accepted"][:2]}),
+        ("accepted", {"accepted": DRAFTS["accepted"].astype(np.int64)}),
+        ("state_slots", {"state_slots": DRAFTS["state_slots"][:, :1]}),
+        ("dt", {"dt": CALLS["step"]["dt"]}),
+    ],
+)
+def test_drafts_that_make_no_sense(refused, blamed, changes):
+    refused("step", blamed, **DRAFTS | changes)
 
 
 @pytest.mark.parametrize(("call", "tokens"), [("batch", (3, 5)), ("packed", (1, 8))])
@@ -130,7 +164,7 @@ def test_each_array_is_checked(refused, call, name):
     refused(call, name, **{name: array[None, None]})
     refused(call, name, **{name: "an array"})
     refused(call, name, **{name: on_device(name, array, device=1)})
-    if name not in ("dt", "D"):
+    if name not in ("dt", "D", *["A", "dt_bias"] * (call == "step")):
         refused(call, name, **{name: np.repeat(array, 2, axis=-1)[..., ::2]})
     if array.itemsize > 1:
         refused(call, name, **{name: on_device(name, array, offset=1)})

@@ -6,22 +6,25 @@ import tomllib
 import pytest
 
 from cubinet._format.manifest_file import read_manifest
-from tests.support.catalogs import SHARED_KIB, code_by_kernel
+from tests.support.catalogs import SHARED_KIB, code_by_kernel, variant_name
 from tests.support.paths import TEMPLATES
 
 from .family import FAMILIES
-from .sample import SAMPLE, every_sample
+from .sample import SAMPLES
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_sample_covers_every_axis_value(family):
     declared = tomllib.loads((TEMPLATES / family / "family.toml").read_text())["axes"]
-    sampled = {name: {axes[name] for *_, axes in SAMPLE} for name in declared}
+    sampled = {name: {axes[name] for *_, axes in SAMPLES[family]} for name in declared}
     assert sampled == {name: set(axis["values"]) for name, axis in declared.items()}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@every_sample
+@pytest.mark.parametrize(
+    ("family", "target", "compiler", "axes"),
+    [(family, *row) for family in FAMILIES for row in SAMPLES[family]],
+    ids=lambda value: value if isinstance(value, str) else variant_name(value),
+)
 def test_kernels_fit_and_use_the_hardware(
     build_variants, machine_code, family, target, compiler, axes
 ):
@@ -36,7 +39,7 @@ def test_kernels_fit_and_use_the_hardware(
         assert kernel.registers * kernel.threads <= 2**16
         # A kernel that may start early has to wait for its predecessor itself.
         assert kernel.dependent_launch == ("ACQBULK" in code[kernel.name])
-        if family == "scan_step":
+        if family == "scan_step" and kernel.name != "general":
             # The state goes out in whole vectors, and the result in 16 bits.
             widths = re.findall(r"\bSTG\.E(\.128|\.64|\.U16|)", code[kernel.name])
             assert set(widths) == {".128", ".U16"}

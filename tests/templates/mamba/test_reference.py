@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from .family import Case, expected, make_scan, make_step
+from .family import Case, expected, make_drafts, make_scan, make_step
 
 
 def test_two_tokens_by_hand():
@@ -49,3 +49,16 @@ def test_a_step_is_a_scan_of_one_token():
     step, scan = expected(make_step(case)), expected(make_scan(case))
     np.testing.assert_array_equal(step["out"], scan["out"][:, 0])
     np.testing.assert_array_equal(step["states"], scan["states"])
+
+
+def test_each_draft_leaves_the_state_of_a_scan_that_ends_with_it():
+    call = make_drafts(Case((3,) * 2, gate=True), accepted=(3, 2))
+    drafts, slots = expected(call), call.pop("state_slots")
+    starts = slots[[0, 1], call.pop("accepted") - 1]
+    for t in range(3):
+        prefix = {name: call[name][:, : t + 1] for name in ("x", "dt", "B", "C", "z")}
+        scan = expected(call | prefix | {"state_slots": starts})
+        np.testing.assert_allclose(drafts["out"][:, : t + 1], scan["out"], atol=1e-12)
+        np.testing.assert_allclose(
+            drafts["states"][slots[:, t]], scan["states"][starts], atol=1e-12
+        )
