@@ -89,8 +89,8 @@ def test_a_narrowed_run_adds_to_the_results(compare_with, script, tmp_path):
     compare_with(taking(2.0), patterns=["llama8b-b1-1k"])
     compare_with(taking(3.0), patterns=["nemotron8b-b64-bf16"], names=["cubinet"])
     cases = results.load(tmp_path / "results.json").cases
-    assert [case.family for case in cases.values()] == ["decode_attention", *["scan_step"] * 4]
-    assert [case.microseconds("cubinet") for case in cases.values()] == [2, 1, 1, 3, 1]
+    assert [case.family for case in cases.values()] == ["decode_attention", *["scan_step"] * 8]
+    assert [case.microseconds("cubinet") for case in cases.values()] == [2, *[1, 1, 3, 1] * 2]
     assert cases["nemotron8b-b64-bf16"].microseconds("mamba_ssm") == 1
     runs = {name: outcome.run for name, outcome in cases["nemotron8b-b64-bf16"].outcomes.items()}
     assert runs == {"mamba_ssm": 0, "cubinet": 2}
