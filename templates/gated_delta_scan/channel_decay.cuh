@@ -8,9 +8,7 @@
 // smallest aligned run of 2, 4 or 8 tokens that has both.
 #pragma once
 
-#include <cubinet/prefetch.cuh>
-
-#include "dot_products.cuh"
+#include "channel_gates.cuh"
 
 namespace cubinet::gated_delta_scan {
 
@@ -20,55 +18,22 @@ __device__ __forceinline__ char* update_keys(ChannelTiles& tiles) {
   return tiles.end_keys;
 }
 
-// A number for each of the lane's four channels out of 16: two neighbours, and two 8 further on.
-struct Channels {
-  float values[4];
-
-  template <class ValueOf>
-  __device__ static Channels of(ValueOf value_of) {
-    return {value_of(0), value_of(1), value_of(2), value_of(3)};
-  }
-  __device__ static Channels widen(uint32_t first, uint32_t second) {
-    const float2 low = unpack<Value>(first), high = unpack<Value>(second);
-    return {low.x, low.y, high.x, high.y};
-  }
-  __device__ Channels operator*(const Channels& other) const {
-    return of([&](int i) { return values[i] * other.values[i]; });
-  }
-  __device__ uint32_t rounded(int pair) const {
-    return pack<Value>(values[2 * pair], values[2 * pair + 1]);
-  }
-};
-
 class Decay {
  public:
-  __device__ static void prefetch(const Params& p, const Chunk& chunk, int head) {
-    const int size = p.g_is_fp32 ? 4 : 2;
-    const char* row = static_cast<const char*>(p.g) + g_index(p, chunk, head, lane()) * size;
-    if (lane() >= chunk.scanned_tokens) return;
-#pragma unroll 1
-    for (int byte = 0; byte < kKeyDim * size; byte += 128) prefetch_l2(row + byte);
-  }
+  __device__ Decay(const Params& p, const Slice& slice) : p(p), slice(slice) {}
 
-  // Starts to load the gates of the first 16 channels.
-  __device__ Decay(const Params& p, const Chunk& chunk, int head)
-      : p(p),
-        head(head),
-        tokens(chunk.scanned_tokens),
-        first_g(g_index(p, chunk, head, block_row()) + block_column()),
-        a_log(Scalars{p.A_log, p.A_log_is_fp32}.load(head)) {
-    load_gates(0);
-  }
+  __device__ void load(const Chunk& chunk) const { ChannelGates::prefetch(p, chunk, slice.head); }
 
   // As for a decay by head. It also decays the keys and queries from the chunk's start, in place.
-  __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info, float beta) {
-    const float rate = gates_of(p).rate(a_log.value());
+  template <class Wait>
+  __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info, float beta,
+                           Wait wait_for_keys) const {
+    ChannelGates gates(p, info.chunk, slice.head);
+    wait_for_keys();
 #pragma unroll 1
     for (int channel = 0; channel < kKeyDim; channel += 16) {
-      Channels decays[kGroups];
-      finish_gates(decays, rate);
-      if (channel + 16 < kKeyDim) load_gates(channel + 16);
-      add_channels(products, tiles, info, decays, channel);
+      gates.load_bias(channel);
+      add_channels(products, tiles, info, gates, channel);
     }
     const Norms norms = products.norms(p);
     info.recall.of_token(lane()) = norms.key;
@@ -80,63 +45,7 @@ class Decay {
 
  private:
   const Params& p;
-  const int head;
-  const int tokens;
-  const int64_t first_g;
-  const mamba::Scalar<Value> a_log;
-  // As loaded: [pair] of fp32, or 16-bit values in x alone.
-  uint2 raw_g[kGroups][2]{};
-  uint2 raw_bias[2]{};
-
-  __device__ bool exists(int group) const { return 8 * group + block_row() < tokens; }
-
-  __device__ static void load_channels(uint2 (&raw)[2], const void* array, bool is_fp32,
-                                       int64_t index) {
-#pragma unroll
-    for (int pair = 0; pair < 2; ++pair) {
-      if (is_fp32) {
-        raw[pair] = static_cast<const uint2*>(array)[index / 2 + 4 * pair];
-      } else {
-        raw[pair].x = static_cast<const uint32_t*>(array)[index / 2 + 4 * pair];
-      }
-    }
-  }
-
-  __device__ static Channels widen(const uint2 (&raw)[2], bool is_fp32) {
-    return is_fp32 ? bit_cast<Channels>(raw) : Channels::widen(raw[0].x, raw[1].x);
-  }
-
-  __device__ void load_gates(int channel) {
-#pragma unroll
-    for (int i = 0; i < kGroups; ++i) {
-      const int64_t index = first_g + 8 * i * p.g_token_stride + channel;
-      if (exists(i)) load_channels(raw_g[i], p.g, p.g_is_fp32, index);
-    }
-    if (p.dt_bias_channel_stride) {
-      const int64_t index = head * p.dt_bias_head_stride + channel + block_column();
-      load_channels(raw_bias, p.dt_bias, p.dt_bias_is_fp32, index);
-    }
-  }
-
-  __device__ void finish_gates(Channels (&decays)[kGroups], float rate) const {
-    auto finish = [&](recurrent::DeltaGates gates, const Channels& bias) {
-#pragma unroll
-      for (int i = 0; i < kGroups; ++i) {
-        const Channels g = widen(raw_g[i], p.g_is_fp32);
-        const float own_rate = exists(i) ? rate : 0;
-        decays[i] = Channels::of([&](int c) {
-          return exp2_approx(gates.log2_decay(g.values[c], own_rate, bias.values[c]));
-        });
-      }
-    };
-    if (!p.A_log) return finish({.g_is_raw = false}, {});  // a branch, to skip the softplus
-    Channels bias = widen(raw_bias, p.dt_bias_is_fp32);
-    if (!p.dt_bias_channel_stride) {
-      const float same = Scalars{p.dt_bias, p.dt_bias_is_fp32}[head * p.dt_bias_head_stride];
-      bias = {same, same, same, same};
-    }
-    finish({.g_is_raw = true}, bias);
-  }
+  const Slice& slice;
 
   // The decays of a run of tokens, as one of them sees it.
   struct Run {
@@ -155,50 +64,55 @@ class Decay {
   __device__ static Run add_within_group(float (&block)[4], const GroupVectors& plain,
                                          const Channels& keys, const Channels& queries,
                                          const Channels& decays) {
+    const int row = block_row(), apart = row ^ block_column();
     // `length` is that of the smallest run that has an element's row and column.
     auto add = [&](const GroupVectors& vectors, int length) {
       float sums[4]{};
       vectors.times_keys(sums, vectors);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int apart = block_row() ^ (block_column() + i % 2);
-        if (length / 2 <= apart && apart < length) block[i] += sums[i];
+        if (length > 2 ? apart / (length / 2) == 1 : (apart ^ i % 2) == length / 2) block[i] += sums[i];
       }
     };
     add(plain, 1);
     Run run{decays, {1, 1, 1, 1}, decays};
 #pragma unroll
     for (int half = 1; half < 8; half *= 2) {
-      const bool is_later = block_row() & half;
-      add(scaled(keys, queries, is_later ? run.since_start : run.until_end), 2 * half);
-      const Channels other = Channels::of(
-          [&](int c) { return __shfl_xor_sync(kAllLanes, run.total.values[c], 4 * half); });
-      if (is_later) run.since_start = run.since_start * other;
-      if (!is_later) run.until_end = run.until_end * other;
-      run.total = run.total * other;
+      const bool is_later = row & half;
+      Channels to_middle;
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        const float since = run.since_start.values[c], until = run.until_end.values[c];
+        const float other = __shfl_xor_sync(kAllLanes, run.total.values[c], 4 * half);
+        to_middle.values[c] = is_later ? since : until;
+        run.since_start.values[c] = is_later ? since * other : since;
+        run.until_end.values[c] = is_later ? until : until * other;
+        run.total.values[c] *= other;
+      }
+      add(scaled(keys, queries, to_middle), 2 * half);
     }
     return run;
   }
 
   __device__ void add_channels(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info,
-                               const Channels (&decays)[kGroups], int channel) const {
-    auto store = [&]<class Tile>(Tile, char* tile, int first_row, const Channels& values) {
-#pragma unroll
-      for (int pair = 0; pair < 2; ++pair) {
-        const int byte = 2 * (channel + 8 * pair + block_column());
-        char* to = tile + Tile::offset(block_row(), byte) + Tile::offset(first_row, 0);
-        *reinterpret_cast<uint32_t*>(to) = values.rounded(pair);
-      }
+                               ChannelGates& gates, int channel) const {
+    const int byte = 2 * (channel + block_column());
+    const uint32_t own_smem = shared_address(tiles.keys_and_queries) + KeyQueryTile::offset(block_row(), byte);
+    auto store = [](uint32_t to_smem, int rows_on, const Channels& values) {
+      const uint32_t rows_bytes = KeyTile::offset(rows_on, 0);
+      *shared_pointer<uint32_t>(to_smem + rows_bytes) = values.rounded(0);
+      *shared_pointer<uint32_t>((to_smem ^ 16) + rows_bytes) = values.rounded(1);
     };
+    const uint32_t vectors_smem = GroupVectors::address(tiles, channel);
     Channels before{1, 1, 1, 1};     // the decay over the groups so far
     Channels earlier_keys[kGroups];  // theirs, decayed until the start of the next group
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      const GroupVectors plain = GroupVectors::load(tiles, i, channel);
+      const GroupVectors plain = GroupVectors::load(vectors_smem, i);
       const Channels keys = Channels::widen(plain.regs[0], plain.regs[2]);
       const Channels queries = Channels::widen(plain.regs[1], plain.regs[3]);
-      if (p.normalize_qk) plain.times_own_queries(products.query_blocks[i]);
-      const Run run = add_within_group(products.blocks[i][i], plain, keys, queries, decays[i]);
+      if (p.normalize_qk) products.query_squares[i] += plain.query_squares();
+      const Run run = add_within_group(products.blocks[i][i], plain, keys, queries, gates.take(i, channel));
 
       const GroupVectors later = scaled(keys, queries, run.since_start);
 #pragma unroll
@@ -211,12 +125,13 @@ class Decay {
 
       const Channels from_start = before * run.since_start;
       __syncwarp();  // all have read what is overwritten
-      store(KeyQueryTile{}, tiles.keys_and_queries, 8 * i, keys * from_start);
-      store(KeyQueryTile{}, tiles.keys_and_queries, kChunk + 8 * i, queries * from_start);
+      store(own_smem, 8 * i, keys * from_start);
+      store(own_smem, kChunk + 8 * i, queries * from_start);
       before = before * run.total;
     }
+    const uint32_t end_smem = shared_address(tiles.end_keys) + KeyTile::offset(block_row(), byte);
 #pragma unroll
-    for (int i = 0; i < kGroups; ++i) store(KeyTile{}, tiles.end_keys, 8 * i, earlier_keys[i]);
+    for (int i = 0; i < kGroups; ++i) store(end_smem, 8 * i, earlier_keys[i]);
     if (block_row() > 0) return;
 #pragma unroll
     for (int c = 0; c < 4; ++c) {

@@ -27,8 +27,6 @@ constexpr int kStateWarps = kKeyDim <= 128 && kValueDim >= 128 ? 8 : 4;
 constexpr int kStateThreads = kStateWarps * kLanes;
 constexpr int kRows = 16 * kStateWarps;
 
-constexpr int kPanelValues = 64;  // of a tile's row that lie together, as one TMA box brings them
-
 using KeyQueryTile = SwizzledTile<2 * kChunk, 2 * kKeyDim, 128>;  // K, and below it Q
 using KeyTile = SwizzledTile<kChunk, 2 * kKeyDim, 128>;
 using ValueTile = SwizzledTile<kChunk, 2 * kRows, 128>;     // [kChunk, kRows]
@@ -65,15 +63,24 @@ enum Mode {
   kRefined,  // its keys are so alike that sums cancel, so the operands' low parts count too
 };
 
+// All that their main loop branches on, in one word.
+struct Turn {
+  int bits;
+
+  __device__ static Turn of(Mode mode, bool is_last) { return {2 * mode + is_last}; }
+  __device__ Turn uniform() const { return {warp_uniform(bits)}; }
+  __device__ int mode() const { return bits >> 1; }
+  __device__ bool is_last() const { return bits & 1; }  // of its sequence, in this work item
+};
+
 // The rest of what a producer hands to the state warps.
 struct ChunkInfo {
   TokenFactors recall;  // of S·k
   TokenFactors output;  // of S·q
   TokenFactors update;  // of what the token writes to the state
   Chunk chunk;
-  Chunk next;                                    // in this stage; only its producer reads it
   float decays[kDecaysByChannel ? kKeyDim : 1];  // of the state's columns, over the whole chunk
-  int mode;
+  Turn turn;
 };
 
 using StageTiles = conditional<kDecaysByChannel, ChannelTiles, Tiles>;
@@ -81,14 +88,19 @@ using StageTiles = conditional<kDecaysByChannel, ChannelTiles, Tiles>;
 // Each stage has a producer warp. More of them hide more latency, and leave each fewer registers.
 constexpr int kMostStages = kIsHopper && kKeyDim <= 128 && !kDecaysByChannel ? 8 : 4;
 constexpr int kStagesThatFit = (kSharedLimit - 512) / (sizeof(StageTiles) + sizeof(ChunkInfo));
+#ifdef EXP_STAGES
+constexpr int kStages = EXP_STAGES;
+#else
 constexpr int kStages = kStagesThatFit < kMostStages ? kStagesThatFit : kMostStages;
+#endif
 constexpr int kThreads = kStateThreads + ceil_div(kStages, 4) * 4 * kLanes;
 
 // What one block scans: some rows of one head's state.
-struct Slice {
+struct alignas(16) Slice {
   int head;
   int first_row;
   int rows;  // a multiple of 64
+  int key_head;
 };
 
 }  // namespace cubinet::gated_delta_scan

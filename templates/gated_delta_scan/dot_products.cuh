@@ -22,20 +22,28 @@ __device__ __forceinline__ int block_column() { return lane() % 4 * 2; }
 struct GroupVectors {
   uint32_t regs[4];  // keys, queries, and both again eight channels on
 
-  __device__ static GroupVectors load(const Tiles& tiles, int group, int channel) {
-    const int row = lane() / 8 % 2 * kChunk + lane() % 8, byte = 2 * channel + lane() / 16 * 16;
+  // What the lane passes to `load` for the 16 channels from this one on.
+  __device__ static uint32_t address(const Tiles& tiles, int channel) {
+    const int own = lane(), row = own / 8 % 2 * kChunk + own % 8;
+    return shared_address(tiles.keys_and_queries) +
+           KeyQueryTile::offset(row, 2 * channel + own / 16 * 16);
+  }
+
+  __device__ static GroupVectors load(uint32_t own_smem, int group) {
     GroupVectors vectors;
-    load_matrices(vectors.regs, shared_address(tiles.keys_and_queries) +
-                                    KeyQueryTile::offset(row, byte) +
-                                    KeyQueryTile::offset(8 * group, 0));
+    load_matrices(vectors.regs, own_smem + KeyQueryTile::offset(8 * group, 0));
     return vectors;
   }
 
   __device__ void times_keys(float (&block)[4], const GroupVectors& other) const {
     mma<Value>(block, regs, {other.regs[0], other.regs[2]});
   }
-  __device__ void times_own_queries(float (&block)[4]) const {
+
+  // The sum of the squares of a query, in the lane of its row that is on the diagonal.
+  __device__ float query_squares() const {
+    float block[4]{};
     mma<Value>(block, regs, {regs[1], regs[3]});
+    return block_row() % 2 ? block[3] : block[2];
   }
 };
 
@@ -48,7 +56,7 @@ struct DotProducts {
   static constexpr int kKey = 0, kQuery = 2;  // where a block's two results of each kind start
 
   float blocks[kGroups][kGroups][4]{};  // by row and column; [kKey] is k·k, and [kQuery] q·k
-  float query_blocks[kGroups][4]{};     // on the diagonal, and only to normalise; [kQuery] is q·q
+  float query_squares[kGroups]{};  // only to normalise
 
   __device__ Norms norms(const Params& p) const {
     if (!p.normalize_qk) return {1, p.scale};
@@ -56,11 +64,12 @@ struct DotProducts {
     float key = 0, query = 0;
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      auto take = [&](float& square, const float* two) {
-        const float diagonal = __shfl_sync(kAllLanes, is_odd ? two[1] : two[0], source);
-        if (lane() / 8 == i) square = diagonal;
+      auto take = [&](float& squares, float own) {
+        const float diagonal = __shfl_sync(kAllLanes, own, source);
+        if (lane() / 8 == i) squares = diagonal;
       };
-      take(key, blocks[i][i] + kKey), take(query, query_blocks[i] + kQuery);
+      take(key, is_odd ? blocks[i][i][kKey + 1] : blocks[i][i][kKey]);
+      take(query, query_squares[i]);
     }
     return {gates_of(p).norm_factor(key), gates_of(p).norm_factor(query) * p.scale};
   }

@@ -4,7 +4,6 @@
 // channel_decay.cuh has the same names for KDA.
 #pragma once
 
-#include <cubinet/prefetch.cuh>
 #include <cubinet/recurrent/chunk_decay.cuh>
 
 #include "dot_products.cuh"
@@ -19,23 +18,23 @@ __device__ __forceinline__ char* update_keys(Tiles& tiles) {
 
 class Decay {
  public:
-  __device__ static void prefetch(const Params& p, const Chunk& chunk, int head) {
-    const int64_t byte = g_index(p, chunk, head, lane()) * (p.g_is_fp32 ? 4 : 2);
-    if (lane() < chunk.scanned_tokens) prefetch_l2(static_cast<const char*>(p.g) + byte);
-  }
+  __device__ Decay(const Params& p, const Slice& slice)
+      : p(p),
+        slice(slice),
+        a_log(Scalars{p.A_log, p.A_log_is_fp32}.load(slice.head)),
+        bias(Scalars{p.dt_bias, p.dt_bias_is_fp32}.load(slice.head * p.dt_bias_head_stride)) {}
 
   // Starts to load the gate of the lane's token.
-  __device__ Decay(const Params& p, const Chunk& chunk, int head)
-      : p(p), exists(lane() < chunk.scanned_tokens) {
-    if (exists) g = Scalars{p.g, p.g_is_fp32}.load(g_index(p, chunk, head, lane()));
-    a_log = Scalars{p.A_log, p.A_log_is_fp32}.load(head);
-    bias = Scalars{p.dt_bias, p.dt_bias_is_fp32}.load(head * p.dt_bias_head_stride);
+  __device__ void load(const Chunk& chunk) {
+    exists = lane() < chunk.scanned_tokens;
+    g = Scalars{exists ? p.g : nullptr, p.g_is_fp32}.load(g_index(p, chunk, slice.head, lane()));
   }
 
   // Leaves A and P in `products`, and the factors in `info`. `beta` and the result are those of the
-  // lane's token.
-  __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info,
-                          float beta) const {
+  // lane's token. The tiles are not read before wait_for_keys().
+  template <class Wait>
+  __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info, float beta,
+                           Wait wait_for_keys) const {
     const recurrent::DeltaGates gates = gates_of(p);
     const float log2_decay =
         exists ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value()) : 0;
@@ -46,13 +45,14 @@ class Decay {
     const recurrent::LogDecay own = sums.through(0);
     const float from_start = own.decay(), to_end = sums.through_end().decay_since(own);
     const float total = exp2_approx(sums.total_log2());
+    if (lane() == 0) info.decays[0] = total;
 
+    wait_for_keys();
     multiply(products, tiles);
     const Norms norms = products.norms(p);
     info.recall.of_token(lane()) = norms.key * from_start;
     info.output.of_token(lane()) = norms.query * from_start;
     info.update.of_token(lane()) = norms.key * beta * to_end;
-    if (lane() == 0) info.decays[0] = total;
 
     recurrent::LogDecay rows[kGroups], columns[kGroups][2];
 #pragma unroll
@@ -68,15 +68,18 @@ class Decay {
 
  private:
   const Params& p;
-  const bool exists;
-  mamba::Scalar<Value> g, a_log, bias;
+  const Slice& slice;
+  const mamba::Scalar<Value> a_log, bias;
+  mamba::Scalar<Value> g;
+  bool exists;
 
   __device__ void multiply(DotProducts& products, const Tiles& tiles) const {
 #pragma unroll 2
     for (int channel = 0; channel < kKeyDim; channel += 16) {
+      const uint32_t own_smem = GroupVectors::address(tiles, channel);
       GroupVectors groups[kGroups];
 #pragma unroll
-      for (int i = 0; i < kGroups; ++i) groups[i] = GroupVectors::load(tiles, i, channel);
+      for (int i = 0; i < kGroups; ++i) groups[i] = GroupVectors::load(own_smem, i);
 #pragma unroll
       for (int i = 0; i < kGroups; ++i) {
 #pragma unroll
@@ -84,7 +87,7 @@ class Decay {
       }
       if (!p.normalize_qk) continue;
 #pragma unroll
-      for (int i = 0; i < kGroups; ++i) groups[i].times_own_queries(products.query_blocks[i]);
+      for (int i = 0; i < kGroups; ++i) products.query_squares[i] += groups[i].query_squares();
     }
   }
 };

@@ -21,52 +21,54 @@ struct SharedMemory {
   Barriers barriers;
 };
 
-// Loads a chunk and prepares it. The stage's next chunk is found and prefetched meanwhile.
-__device__ __forceinline__ void produce_chunk(const Params& p, SharedMemory& smem, ProducerEnd& end,
-                                              const Chunk& chunk) {
+// A producer's main loop. It has every kStages-th chunk, and last hands over the mark of the end.
+// It looks for its next chunk while the state warps have the stage.
+__device__ __forceinline__ void produce_item(const Params& p, SharedMemory& smem, ProducerEnd& end) {
   const WorkItem& item = smem.item;
   StageTiles& tiles = smem.tiles[end.stage];
   ChunkInfo& info = smem.infos[end.stage];
-  const int head = item.slice.head;
-  const bool exists = lane() < chunk.scanned_tokens, has_tokens = __any_sync(kAllLanes, exists);
-
-  if (has_tokens) end.start_loads(chunk);
-  Decay decay(p, chunk, head);
+  Decay decay(p, item.slice);
+  Chunk chunk;
   mamba::Scalar<Value> beta;
-  if (exists) beta = Scalars{p.beta, p.beta_is_fp32}.load(beta_index(p, chunk, head, lane()));
+  auto find_chunk = [&](const Chunk& from, int count) {
+    chunk = chunks_of(p, item.range).after(from, count);
+    decay.load(chunk);
+    const bool exists = lane() < chunk.scanned_tokens;
+    beta = Scalars{exists ? p.beta : nullptr, p.beta_is_fp32}.load(beta_index(p, chunk, item.slice.head, lane()));
+  };
 
-  const Chunk next = chunks_of(p, item.range).after(chunk, kStages);
-  if (lane() == 0) info.chunk = chunk, info.next = next;
-#ifndef EXP_NO_PREFETCH
-  end.copier.prefetch(next);
-#endif
-  Decay::prefetch(p, next, head);
-  if (lane() < next.scanned_tokens) prefetch_l2(static_cast<const char*>(p.beta) + beta_index(p, next, head, lane()) * (p.beta_is_fp32 ? 4 : 2));
-
-  Mode mode = kSkipped;
-  if (has_tokens) {
-    end.wait_for_keys(chunk);
-    DotProducts products;
-    const float own_beta = exists ? gates_of(p).beta(beta.value()) : 0;
-    const Norms norms = decay.prepare(products, tiles, info, own_beta);
-    if constexpr (is_same<Value, f16>) rescale_keys(tiles, info, exists ? norms.key : 1);
-    mode = write_triangles(products, tiles, item.has_outputs());
-  }
-  if (lane() == 0) info.mode = mode;
-}
-
-// A producer's main loop. It has every kStages-th chunk, and last hands over the mark of the end.
-__device__ __forceinline__ void produce_item(const Params& p, SharedMemory& smem, ProducerEnd& end) {
-  ChunkInfo& info = smem.infos[end.stage];
-  Chunk chunk = chunks_of(p, smem.item.range).after(smem.item.first, end.stage);
+  find_chunk(item.first, end.stage);
   while (warp_uniform(chunk.kind != ChunkKind::kEnd)) {
-    produce_chunk(p, smem, end, chunk);
+    const bool has_tokens = warp_uniform(chunk.scanned_tokens > 0);
+    if (has_tokens) end.start_loads(chunk);
+    if (lane() == 0) info.chunk = chunk;
+    __syncwarp();
+    Mode mode = kSkipped;
+#ifdef EXP_NO_PREP
+    if (has_tokens) end.wait_for_keys(chunk), mode = kPlain;
+#else
+    if (has_tokens) {
+      const bool exists = lane() < chunk.scanned_tokens;
+      DotProducts products;
+      const Norms norms = decay.prepare(products, tiles, info,
+                                        exists ? gates_of(p).beta(beta.value()) : 0,
+                                        [&] { end.wait_for_keys(chunk); });
+      if constexpr (is_same<Value, f16>) rescale_keys(tiles, info, exists ? norms.key : 1);
+      mode = write_triangles(products, tiles, item.has_outputs());
+    }
+#endif
+    if (lane() == 0) info.turn = Turn::of(mode, info.chunk.ends_pass);
     __syncwarp();
     end.hand_over();
+
+    const Chunk done = info.chunk;
+    find_chunk(done, kStages);
+#ifndef EXP_NO_PREFETCH
+    end.prefetch(chunk);
+#endif
     end.wait_until_empty();
-    if (smem.item.has_outputs()) end.store_outputs(info.chunk);
-    chunk = info.next;
     __syncwarp();
+    if (item.has_outputs()) end.store_outputs(done);
   }
   if (lane() == 0) info.chunk = chunk;
   end.hand_over();
@@ -103,6 +105,15 @@ __device__ __forceinline__ void store_state(const Params& p, const WorkItem& ite
                             : Cut{p, item.cut}.rows(head, scratch_row));
 }
 
+// Whether the state warps wait for the next stage while their last product runs, and so before they
+// release this one.
+#ifdef EXP_NO_AHEAD
+constexpr bool kLooksAhead = false;
+#else
+constexpr bool kLooksAhead = kIsHopper;
+#endif
+static_assert(kStages > kLooksAhead);
+
 // The state warps' main loop.
 template <bool HasOutputs>
 __device__ __forceinline__ void consume_item(const Params& p, SharedMemory& smem, ConsumerEnd& end,
@@ -123,19 +134,29 @@ __device__ __forceinline__ void consume_item(const Params& p, SharedMemory& smem
     State state;
     load_state(p, item, chunk(), item.slice.first_row + 16 * warp, state);
     wait_products<0>(state.values);
-    for (;;) {
+    for (Turn turn = smem.infos[stage].turn.uniform(), next;; turn = next) {
+      const int after = stage + 1 < kStages ? stage + 1 : 0;
+      auto look_ahead = [&] {
+        end.wait_until_full(after);
+        next = smem.infos[after].turn.uniform();
+      };
+      auto meanwhile = [&] {
+        if (HasOutputs) end.publish_outputs();
+        if (kLooksAhead && !turn.is_last()) look_ahead();
+      };
       const ChunkInfo& info = smem.infos[stage];
-      const int mode = warp_uniform(info.mode);
-      const bool is_last = warp_uniform(chunk().ends_pass);
-      if (mode == kPlain) {
-        scan_chunk<HasOutputs, false>(state, smem.tiles[stage], info, has_values, warp);
-      } else if (mode == kRefined) {
-        scan_chunk<HasOutputs, true>(state, smem.tiles[stage], info, has_values, warp);
+#ifdef EXP_NO_STATE
+      if (p.tokens > 0) { meanwhile(); } else
+#endif
+      if (turn.mode() == kPlain) {
+        scan_chunk<HasOutputs, false>(state, smem.tiles[stage], info, has_values, warp, meanwhile);
+      } else if (turn.mode() == kRefined) {
+        scan_chunk<HasOutputs, true>(state, smem.tiles[stage], info, has_values, warp, meanwhile);
       }
-      if (is_last) break;
+      if (turn.is_last()) break;
       end.release(stage);
-      step();
-      end.wait_until_full(stage);
+      if (!kLooksAhead) look_ahead();
+      stage = after;
     }
     const bool ends_sequence = chunk().ends_sequence();
     const int slot = chunk().slot;

@@ -159,10 +159,10 @@ struct ValueRows {
 };
 
 // Advances the state past a chunk, and leaves the outputs in the place of the values. Without
-// `has_values`, those count as zeros.
-template <bool HasOutputs, bool Refined>
+// `has_values`, those count as zeros. It calls meanwhile() while the last product runs.
+template <bool HasOutputs, bool Refined, class Meanwhile>
 __device__ __forceinline__ void scan_chunk(State& state, StageTiles& tiles, const ChunkInfo& info,
-                                           bool has_values, int warp) {
+                                           bool has_values, int warp, Meanwhile meanwhile) {
   float reads[HasOutputs ? kChunk : kChunk / 2]{};
   ByToken& recalled = *reinterpret_cast<ByToken*>(reads);
   ByToken& outputs = reinterpret_cast<ByToken*>(reads)[HasOutputs];
@@ -190,6 +190,7 @@ __device__ __forceinline__ void scan_chunk(State& state, StageTiles& tiles, cons
     wait_products<1>(outputs);
     ValueRows::store(tiles, warp, outputs);
   }
+  meanwhile();
   wait_products<0>(state.values);
 }
 

@@ -16,8 +16,6 @@ struct TileCopier {
   const WorkItem& item;
   Tiles& tiles;
 
-  __device__ int key_head() const { return uint32_t(item.slice.head) / p.group_heads; }
-
   __device__ void prefetch(const Chunk& chunk) const {
     if (lane() >= chunk.scanned_tokens) return;
     auto fetch = [](const Rows& rows) {
@@ -83,7 +81,7 @@ struct TileCopier {
 
   __device__ Rows key_rows(const void* array, const Chunk& chunk, int64_t token_stride,
                            int64_t skip, int64_t head_stride) const {
-    const int64_t offset = chunk.offset(token_stride, skip) + key_head() * head_stride;
+    const int64_t offset = chunk.offset(token_stride, skip) + item.slice.key_head * head_stride;
     return {static_cast<const char*>(array) + offset, token_stride, 2 * kKeyDim};
   }
 

@@ -47,13 +47,13 @@ __device__ __forceinline__ recurrent::StatePool final_states_of(const Params& p)
 // The index of a token's element in g or beta; by channel, that of its first.
 __device__ __forceinline__ int64_t g_index(const Params& p, const Chunk& chunk, int head,
                                            int token) {
-  return chunk.offset(p.g_token_stride, p.g_skip) + token * p.g_token_stride +
+  return (chunk.first_token + token) * p.g_token_stride + chunk.sequence * p.g_skip +
          head * p.g_head_stride;
 }
 
 __device__ __forceinline__ int64_t beta_index(const Params& p, const Chunk& chunk, int head,
                                               int token) {
-  return chunk.offset(p.beta_token_stride, p.beta_skip) + token * p.beta_token_stride +
+  return (chunk.first_token + token) * p.beta_token_stride + chunk.sequence * p.beta_skip +
          head * p.beta_head_stride;
 }
 

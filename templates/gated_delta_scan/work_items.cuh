@@ -77,6 +77,7 @@ struct WorkItem {
       item = after_cut(p, head, index(rounds.after_cuts()));
     }
     if (item.kind == kScan || item.kind == kStateOnly || item.kind == kTransition) {
+      item.slice.key_head = uint32_t(head) / p.group_heads;
       item.first = chunks_of(p, item.range).first();
       if (item.first.kind == ChunkKind::kEnd) item.kind = kEmpty;
     }

@@ -3,6 +3,7 @@
 from .append_kv import append_kv
 from .chunk_scan import chunk_scan
 from .decode_attention import decode_attention
+from .gated_delta_scan import gated_delta_scan
 from .gated_delta_step import gated_delta_step
 from .merge_attention import merge_attention
 from .prefill_attention import prefill_attention
@@ -12,6 +13,7 @@ __all__ = [
     "append_kv",
     "chunk_scan",
     "decode_attention",
+    "gated_delta_scan",
     "gated_delta_step",
     "merge_attention",
     "prefill_attention",

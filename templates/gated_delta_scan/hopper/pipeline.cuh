@@ -7,7 +7,7 @@
 #include <cubinet/roles.cuh>
 #include <cubinet/tensor_copy.cuh>
 
-#include "../tiles.cuh"
+#include "boxes.cuh"
 
 namespace cubinet::gated_delta_scan {
 
@@ -60,10 +60,8 @@ struct ConsumerEnd {
     wait_for_next(barriers.full(stage), parities, stage);
   }
 
-  __device__ void release(int stage) const {
-    fence_async_shared();
-    barriers.empty(stage).arrive();
-  }
+  __device__ static void publish_outputs() { fence_async_shared(); }
+  __device__ void release(int stage) const { barriers.empty(stage).arrive(); }
 };
 
 // A producer's end of its own stage.
@@ -73,24 +71,35 @@ struct ProducerEnd {
   TileCopier copier;
   uint32_t parities = 0;
 
+  __device__ void prefetch(const Chunk& chunk) const {
+    if (!is_whole(chunk)) return;
+    const Boxes boxes(copier, chunk);
+    auto fetch = [](uint32_t, const TensorMap& map, const Corner& at) { prefetch_tensor_l2(map, at); };
+    if (detail::is_elected()) {
+      boxes.for_each_of_keys_and_queries(fetch);
+      if (boxes.has_values) boxes.for_each_of_values(copier.p.v_map, fetch);
+    }
+    __syncwarp();
+  }
+
   __device__ void start_loads(const Chunk& chunk) const {
     if (!is_whole(chunk)) {
       finish_stores();
       return copier.start_loads(chunk);
     }
-    const Params& p = copier.p;
-    const Corner at = corner_of(chunk);
+    const Boxes boxes(copier, chunk);
+    auto load = [](Barrier barrier) {
+      return [=](uint32_t to_smem, const TensorMap& map, const Corner& at) {
+        load_tensor(to_smem, map, at, barrier);
+      };
+    };
     if (detail::is_elected()) {
-      const bool has_outputs = copier.item.has_outputs();
-      barriers.has_keys(stage).arrive_and_expect_bytes((1 + has_outputs) * KeyTile::kBytes);
-      load_keys_or_queries(0, p.k_map, at);
-      if (has_outputs) load_keys_or_queries(kChunk, p.q_map, at);
-      wait_bulk_sources<0>();
-      if (copier.item.has_values()) {
-        barriers.full(stage).expect_bytes(2 * kChunk * copier.item.slice.rows);
-        for_each_value_box(at, [&](uint32_t to_smem, const int (&corner)[4]) {
-          load_tensor(to_smem, p.v_map, corner, barriers.full(stage));
-        });
+      barriers.has_keys(stage).arrive_and_expect_bytes((1 + boxes.has_queries) * KeyTile::kBytes);
+      boxes.for_each_of_keys_and_queries(load(barriers.has_keys(stage)));
+      if (boxes.has_values) {
+        barriers.full(stage).expect_bytes(2 * kChunk * boxes.slice.rows);
+        wait_bulk_sources<0>();
+        boxes.for_each_of_values(copier.p.v_map, load(barriers.full(stage)));
       }
     }
     __syncwarp();
@@ -110,10 +119,11 @@ struct ProducerEnd {
 
   __device__ void store_outputs(const Chunk& chunk) const {
     if (!is_whole(chunk)) return copier.store_outputs(chunk);
-    const Corner at = corner_of(chunk);
+    const Boxes boxes(copier, chunk);
     if (detail::is_elected()) {
-      for_each_value_box(at, [&](uint32_t from_smem, const int (&corner)[4]) {
-        store_tensor(copier.p.out_map, corner, from_smem);
+      boxes.for_each_of_values(copier.p.out_map, [](uint32_t from_smem, const TensorMap& map,
+                                                    const Corner& at) {
+        store_tensor(map, at, from_smem);
       });
       commit_bulk_stores();
     }
@@ -127,38 +137,10 @@ struct ProducerEnd {
   }
 
  private:
-  // A box is kChunk tokens by one panel of a tile, at [batch, token, head, value].
-  struct Corner {
-    int batch, token;
-  };
+  using Corner = Boxes::Corner;
 
   __device__ static bool is_whole(const Chunk& chunk) {
     return warp_uniform(chunk.scanned_tokens == kChunk);
-  }
-
-  __device__ Corner corner_of(const Chunk& chunk) const {
-    const int batch = copier.p.cu_seq_lens ? 0 : chunk.sequence;
-    return {batch, chunk.first_token - batch * copier.p.length};
-  }
-
-  __device__ void load_keys_or_queries(int row, const TensorMap& map, Corner at) const {
-    const uint32_t tile_smem = shared_address(copier.tiles.keys_and_queries);
-#pragma unroll
-    for (int column = 0; column < kKeyDim; column += kPanelValues) {
-      load_tensor(tile_smem + KeyQueryTile::offset(row, 2 * column), map,
-                  {at.batch, at.token, copier.key_head(), column}, barriers.has_keys(stage));
-    }
-  }
-
-  template <class Visit>
-  __device__ void for_each_value_box(Corner at, Visit visit) const {
-    const Slice slice = copier.item.slice;
-#pragma unroll
-    for (int row = 0; row < kRows; row += kPanelValues) {
-      if (row > 0 && row >= slice.rows) break;
-      visit(shared_address(copier.tiles.values) + ValueTile::offset(0, 2 * row),
-            {at.batch, at.token, slice.head, slice.first_row + row});
-    }
   }
 };
 

@@ -25,6 +25,7 @@ struct ConsumerEnd {
 
   __device__ void wait_until_full(int stage) const { barriers.full(stage).arrive_and_wait(); }
   __device__ void release(int stage) const { barriers.empty(stage).arrive(); }
+  __device__ static void publish_outputs() {}
 };
 
 struct ProducerEnd {
@@ -32,6 +33,7 @@ struct ProducerEnd {
   int stage;
   TileCopier copier;
 
+  __device__ void prefetch(const Chunk& chunk) const { copier.prefetch(chunk); }
   __device__ void start_loads(const Chunk& chunk) const { copier.start_loads(chunk); }
   __device__ void wait_for_keys(const Chunk&) const { copier.finish_loads(); }
   __device__ void hand_over() const { barriers.full(stage).arrive(); }
