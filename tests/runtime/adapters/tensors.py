@@ -7,7 +7,9 @@ from .emulation import scan_reference
 torch = pytest.importorskip("torch")
 
 Q_HEADS, KV_HEADS, DIM, PAGE = 32, 8, 128, 16
+LATENT, ROPE = 512, 64
 HEADS, GROUPS, HEAD_DIM, STATE = 4, 2, 64, 128
+CHANNELS, WIDTH = 72, 4
 
 on_the_host = pytest.mark.parametrize("device", ["cpu"])
 on_the_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -30,6 +32,11 @@ class Maker:
         pages = torch.randperm(batch * width, generator=self.generator, dtype=torch.int32)
         return pages.view(batch, width).to(self.device)
 
+    def conv(self, *tokens):
+        """The arguments that the convolution and its step share."""
+        filters = {"weight": self.normal(CHANNELS, WIDTH), "bias": self.normal(CHANNELS)}
+        return {"x": self.normal(*tokens, CHANNELS), **filters, "activation": "silu"}
+
     def mamba(self, *tokens):
         """The arguments that the scan and the step share. A state lasts for tens of tokens."""
         return {
@@ -43,6 +50,23 @@ class Maker:
             "dt_bias": torch.full((HEADS,), -3.0, device=self.device),
             "dt_softplus": True,
         }
+
+    def delta(self, *tokens):
+        """The arguments that the gated delta rule's scan and step share."""
+        k = self.normal(*tokens, GROUPS, HEAD_DIM)
+        return {
+            "v": self.normal(*tokens, HEADS, HEAD_DIM),
+            "q": k + self.normal(*k.shape),
+            "k": k,
+            "g": self.normal(*tokens, HEADS),
+            "beta": self.normal(*tokens, HEADS),
+            "A_log": torch.linspace(-4, -1, HEADS, device=self.device),
+            "normalize_qk": True,
+            "beta_sigmoid": True,
+        }
+
+    def delta_states(self, count):
+        return 0.3 * self.normal(count, HEADS, HEAD_DIM, HEAD_DIM, dtype=torch.float32)
 
     def states(self, count):
         return 0.3 * self.normal(count, HEADS, HEAD_DIM, STATE, dtype=torch.float32)
@@ -77,12 +101,12 @@ def band(queries, tokens, left=-1, right=0):
     return ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
 
 
-def recurrence(**arguments):
-    """The scan reference's results by name, for the core's arguments as tensors."""
+def recurrence(reference=scan_reference, **arguments):
+    """A scan reference's results by name, for the core's arguments as tensors."""
     for name, value in arguments.items():
         if isinstance(value, torch.Tensor):
             arguments[name] = (exact(value) if value.is_floating_point() else value.cpu()).numpy()
-    return {name: torch.from_numpy(r) for name, r in scan_reference.expected(arguments).items()}
+    return {name: torch.from_numpy(r) for name, r in reference.expected(arguments).items()}
 
 
 def assert_near(result, reference, tolerance=0.006):
