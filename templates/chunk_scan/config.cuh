@@ -13,6 +13,9 @@
 namespace cubinet::chunk_scan {
 
 using namespace detail::warp;
+using recurrent::begin_products;
+using recurrent::commit_products;
+using recurrent::wait_products;
 using Scalars = mamba::Scalars<Value>;
 
 // The eight state warps hold 128 rows of state, 16 each. These are the rows of one large head, or

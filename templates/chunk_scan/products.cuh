@@ -84,7 +84,8 @@ class Outputs {
       begin_products(values, rounded);
 #pragma unroll
       for (int t = 0; t < kSliceTiles; ++t) {
-        multiply<BcTile>(values, rounded[t], shared_address(stage.c), column(t), column(t) > 0);
+        recurrent::multiply<Value, BcTile>(values, rounded[t], shared_address(stage.c), column(t),
+                                           column(t) > 0);
       }
       commit_products();
       if (slice < kSlices - 1) wait<0>();
@@ -115,7 +116,8 @@ class Outputs {
     const uint32_t m_smem = shared_address(stage.m[warp * 16 / kHeadRows]);
     begin_products(values, x.regs);
 #pragma unroll
-    for (int t = 0; t < kTokenTiles; ++t) multiply<MTile>(values, x.regs[t], m_smem, t * 16, true);
+    for (int t = 0; t < kTokenTiles; ++t)
+      recurrent::multiply<Value, MTile>(values, x.regs[t], m_smem, t * 16, true);
     commit_products();
   }
 
@@ -155,7 +157,7 @@ class Outputs {
     __syncwarp();
 #pragma unroll
     for (int t = 0; t < kTokenTiles; ++t) {
-      store_transposed<XTile>(shared_address(stage.x), t * 16, warp * 32, y.regs[t]);
+      recurrent::store_transposed<XTile>(shared_address(stage.x), t * 16, warp * 32, y.regs[t]);
     }
   }
 
@@ -199,7 +201,8 @@ __device__ __forceinline__ void start_update(State& state, const Stage& stage, c
   begin_products(state.values, weighted.regs);
 #pragma unroll
   for (int t = 0; t < kTokenTiles; ++t) {
-    multiply_rows<BcTile>(state.values, weighted.regs[t], shared_address(stage.b), t * 16);
+    recurrent::multiply_rows<Value, BcTile>(state.values, weighted.regs[t], shared_address(stage.b),
+                                            t * 16);
   }
   commit_products();
 }

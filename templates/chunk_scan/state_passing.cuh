@@ -9,13 +9,13 @@
 // Scratch memory is all zeros between launches. The last reader of each value clears it.
 #pragma once
 
-#include <cubinet/relaxed.cuh>
+#include <cubinet/recurrent/work_queue.cuh>
 
 #include "views.cuh"
 
 namespace cubinet::chunk_scan {
 
-constexpr int kScratchHeaderBytes = 256;  // two counters, each in a cache line of its own
+constexpr int kScratchHeaderBytes = recurrent::WorkQueue::kBytes;
 constexpr int kStateBytes = kHeadDim * kStateSize * sizeof(float);
 
 using recurrent::Pair;
@@ -94,23 +94,17 @@ struct Boundary {
 struct Progress {
   const Params& p;
 
-  __device__ uint32_t* counter() const { return static_cast<uint32_t*>(p.scratch) + 32; }
   __device__ int boundary_items() const { return p.early_items - p.passing_items; }
   __device__ int items() const {
     return p.passing_items ? p.early_items + boundary_items() : p.ranges * p.head_groups;
   }
 
-  // For one thread, once the block has synchronised.
-  __device__ void report() const {
-    __threadfence();
-    atomicAdd(counter(), 1);
-  }
+  __device__ int claim() const { return queue().claim(items(), p.early_items); }
+  __device__ void report() const { queue().report(); }
+  __device__ void wait_for(int items) const { queue().wait_for(items); }
 
-  // For a whole warp.
-  __device__ void wait_for(int items) const {
-    while (__any_sync(kAllLanes, load_relaxed(counter()) < items)) continue;
-    __threadfence();
-  }
+ private:
+  __device__ recurrent::WorkQueue queue() const { return {p.scratch}; }
 };
 
 // The pairs that a lane takes across all the boundaries at once. More need more registers.

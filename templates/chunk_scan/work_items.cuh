@@ -67,21 +67,6 @@ struct WorkItem {
   }
 };
 
-// Returns the number of the block's next item. Claiming them in order means that an item waits only
-// for items in running blocks, so the launch cannot deadlock however few SMs it gets.
-//
-// Both counters must end at zero. Each block stops at its first claim past the last item, so the
-// number of claims is known, and the last of them wraps this counter. It also clears the progress,
-// by subtracting, because a report may still be on its way.
-__device__ __forceinline__ int claim_item(const Params& p) {
-  const Progress progress{p};
-  const int last_claim = progress.items() + gridDim.x - 1;
-  const int number = atomicInc(static_cast<uint32_t*>(p.scratch), last_claim);
-  // Opaque, or ptxas 12.6 keeps the address in registers that an intra-chunk warp cannot spare.
-  if (number == last_claim) atomicSub(progress.counter() + opaque(0), p.early_items);
-  return number;
-}
-
 // On Hopper each role calls for_each_item itself. It passes this for a warp that is not its own.
 constexpr int kInAnotherRole = -1;
 
@@ -97,7 +82,7 @@ __device__ __forceinline__ void for_each_item(const Params& p, WorkItem& item_sm
   do {
     if (leader != kInAnotherRole && uniform_warp() == leader) {
       int number = blockIdx.x;
-      if (p.early_items && lane() == 0) number = claim_item(p);
+      if (p.early_items && lane() == 0) number = Progress{p}.claim();
       const WorkItem item = WorkItem::at(p, __shfl_sync(kAllLanes, number, 0));
       if (lane() == 0) item_smem = item;
     }

@@ -4,13 +4,11 @@
 // or between two sequences, does nothing.
 #pragma once
 
-#include <cubinet/relaxed.cuh>
-
 #include "views.cuh"
 
 namespace cubinet::gated_delta_scan {
 
-constexpr int kScratchHeaderBytes = 256;  // two counters, each in a cache line of its own
+constexpr int kScratchHeaderBytes = recurrent::WorkQueue::kBytes;
 
 // The sequence that has the last token before a place on the axis.
 struct SequenceBefore {
@@ -61,25 +59,6 @@ struct Cut {
 #pragma unroll 4
       for (int i = lane(); i < 16 * kKeyDim / 4; i += kLanes) vectors[i] = {};
     }
-  }
-};
-
-// Counts the finished work items that later ones wait for.
-struct Progress {
-  const Params& p;
-
-  __device__ uint32_t* counter() const { return static_cast<uint32_t*>(p.scratch) + 32; }
-
-  // For one thread, once the block has synchronised.
-  __device__ void report() const {
-    __threadfence();
-    atomicAdd(counter(), 1);
-  }
-
-  // For a whole warp.
-  __device__ void wait_for(int items) const {
-    while (__any_sync(kAllLanes, load_relaxed(counter()) < items)) continue;
-    __threadfence();
   }
 };
 

@@ -80,7 +80,7 @@ __device__ __forceinline__ void load_state(const Params& p, const WorkItem& item
                                            const Chunk& chunk, int row, State& state) {
   const int head = item.slice.head;
   const Cut cut{p, item.cut};
-  if (item.is_after_cut) Progress{p}.wait_for(Rounds{p}.awaited());
+  if (item.is_after_cut) queue_of(p).wait_for(Rounds{p}.awaited());
   if (item.is_after_cut || (item.has_outputs() && initial_states_of(p).exist_for(chunk.sequence))) {
     state.load(item.is_after_cut ? cut.rows(head, row)
                                  : initial_states_of(p).rows(chunk.slot, head, row));
@@ -175,7 +175,7 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
     for_each_item<false>(p, smem.item, [&](int kind) {
       if (kind == WorkItem::kScan) return consume_item<true>(p, smem, end, warp);
       if (kind != WorkItem::kPassStates) return consume_item<false>(p, smem, end, warp);
-      Progress{p}.wait_for(Rounds{p}.before_cuts());
+      queue_of(p).wait_for(Rounds{p}.before_cuts());
       static_assert(2 * sizeof(PassedRows) <= sizeof(Tiles));
       pass_states(p, smem.item.slice, smem.item.chained_cuts,
                   reinterpret_cast<PassedRows*>(smem.tiles));

@@ -4,6 +4,7 @@
 
 #include <cubinet/recurrent/delta_gates.cuh>
 #include <cubinet/recurrent/state_pool.cuh>
+#include <cubinet/recurrent/work_queue.cuh>
 
 #include "config.cuh"
 
@@ -28,6 +29,8 @@ __device__ __forceinline__ recurrent::ChunkIterator<kChunk> chunks_of(const Para
           .visits_empty_sequences = p.final_states != nullptr,
           .passes_states = true};
 }
+
+__device__ __forceinline__ recurrent::WorkQueue queue_of(const Params& p) { return {p.scratch}; }
 
 __device__ __forceinline__ recurrent::DeltaGates gates_of(const Params& p) {
   return {p.A_log != nullptr, p.beta_sigmoid, p.normalize_qk};

@@ -130,28 +130,15 @@ struct WorkItem {
   }
 };
 
-// Returns the number of the block's next item. Claiming them in order means that an item waits only
-// for items in running blocks, so the launch cannot deadlock however few SMs it gets.
-//
-// Both counters must end at zero. Each block stops at its first claim past the last item, so the
-// number of claims is known, and the last of them wraps this counter. It also clears the progress,
-// by subtracting, because a report may still be on its way.
-__device__ __forceinline__ int claim_number(const Params& p) {
-  const int last_claim = Rounds{p}.total() + gridDim.x - 1;
-  const int number = atomicInc(static_cast<uint32_t*>(p.scratch), last_claim);
-  if (number == last_claim) atomicSub(Progress{p}.counter(), Rounds{p}.awaited());
-  return number;
-}
-
 // For a whole warp.
 __device__ __forceinline__ WorkItem next_item(const Params& p) {
   for (;;) {
     int number = blockIdx.x;
-    if (p.cuts && lane() == 0) number = claim_number(p);
+    if (p.cuts && lane() == 0) number = queue_of(p).claim(Rounds{p}.total(), Rounds{p}.awaited());
     const WorkItem item = WorkItem::at(p, __shfl_sync(kAllLanes, number, 0));
     if (item.kind != WorkItem::kEmpty) return item;
     if (!p.cuts) return {WorkItem::kNone};
-    if (item.is_awaited && lane() == 0) atomicAdd(Progress{p}.counter(), 1);
+    if (item.is_awaited && lane() == 0) queue_of(p).report_empty();
   }
 }
 
@@ -171,7 +158,7 @@ __device__ __forceinline__ void for_each_item(const Params& p, WorkItem& item_sm
     work(kind);
     const bool reports = !IsProducer && opaque(threadIdx.x) == 0 && item_smem.is_awaited;
     __syncthreads();
-    if (reports) Progress{p}.report();
+    if (reports) queue_of(p).report();
   } while (p.cuts);
   allow_next_kernel();
 }

@@ -32,6 +32,24 @@ RECURRENT_USES = {
         state.multiply_by(state.change_scale(4));
         state.store({reinterpret_cast<char*>(floats), 128, ints[1]});
     """,
+    "multiply": """
+        __shared__ __align__(1024) char tile[512];
+        using Tile = cubinet::SwizzledTile<16, 32, 32>;
+        const unsigned tile_smem = cubinet::shared_address(tile), a[4] = {1, 2, 3, threadIdx.x};
+        float sums[8];
+        store_transposed<Tile>(tile_smem, 0, 0, a);
+        begin_products(sums);
+        multiply<cubinet::bf16, Tile>(sums, a, tile_smem, 0, false);
+        multiply_rows<cubinet::bf16, Tile>(sums, a, tile_smem, 0);
+        commit_products();
+        wait_products<0>(sums);
+        floats[threadIdx.x] = sums[0] + sums[7];
+    """,
+    "work_queue": """
+        const WorkQueue queue{floats};
+        queue.wait_for(ints[0] = queue.claim(9, 4));
+        queue.report();
+    """,
     "delta_gates": """
         const DeltaGates gates{ints[0] != 0, ints[1] != 0, ints[2] != 0};
         const float log2_decay = gates.log2_decay(floats[0], gates.rate(floats[1]), floats[2]);

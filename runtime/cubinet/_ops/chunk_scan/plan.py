@@ -4,25 +4,20 @@ from bisect import bisect
 from collections.abc import Mapping
 from functools import lru_cache
 
-from ..._calls.call import Call, Facts, Launch, Tiling
+from ..._calls.call import Call, Facts, Launch
 from ..._calls.tracing import ceil_div, minimum, untraced, where
 from ..._loader.scratch import SCRATCH_SIZES
-from .. import _mamba
-from .._states import MAX_TOKENS, STATE_DTYPES, tokens_of
+from .. import _mamba, _scans
+from .._states import tokens_of
 from .ranges import Batch, Boundaries, choose_ranges
 
-_TOKEN_ARRAYS = "x", "dt", "B", "C", "z", "out"
+_VECTOR_ARRAYS = "x", "B", "C", "z", "out"
 _MAPPED_ARRAYS = "x", "B", "C", "out"
-_OTHER_ARRAYS = "A", "D", "dt_bias", "cu_seq_lens", "state_slots", "has_initial_state"
-_STATES = "initial_states", "final_states"
-_PANEL_VALUES = 64  # that one TMA box spans: 128 bytes, the width of the swizzle
+_OTHER_ARRAYS = "dt", "A", "D", "dt_bias", "cu_seq_lens", "state_slots", "has_initial_state"
 
 
 def variant(call: Call) -> Mapping[str, object] | None:
-    writes_states = call.arrays.keys() & {"states", "final_states"}
-    if call.sizes["heads"] and (tokens_of(call) or (writes_states and call.sizes["sequences"])):
-        return _mamba.axes(call)
-    return None
+    return _mamba.axes(call) if call.sizes["heads"] and _scans.has_work(call) else None
 
 
 def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
@@ -70,17 +65,11 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         "whole_sequences": is_packed and call.options["batch_invariant"],
         "in_place": in_place,
         **call.named_strides("D", "D", "head dim"),
+        **_scans.state_parameters(call),
+        **_scans.token_parameters(call, _VECTOR_ARRAYS, in_bytes=True),
+        **_scans.token_parameters(call, ["dt"], in_bytes=False),
     }
-    # The kernel knows a pool as both the initial and the final states.
-    pointers = {name: name for name in (*_TOKEN_ARRAYS, *_OTHER_ARRAYS)}
-    for name in _STATES:
-        pointers[name] = array = "states" if in_place else name
-        values |= call.named_strides(array, name, "slot head row", in_bytes=True)
-        values[f"{name}_type"] = STATE_DTYPES.index(call.dtype(array) or "fp32")
-    for name in _TOKEN_ARRAYS:
-        outer, token, head = _token_strides(call, name)
-        skip = 0 if is_packed else outer - sizes["length"] * token
-        values |= {f"{name}_token_stride": token, f"{name}_skip": skip, f"{name}_head_stride": head}
+    pointers = {name: name for name in (*_VECTOR_ARRAYS, *_OTHER_ARRAYS)}
 
     uses_tma = facts["uses_tma"] and tokens > 0
     scratch_bytes = where(passes, _scratch_bytes(scratch, ranges.total - 1), 0)
@@ -88,10 +77,10 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         kernel="scan",
         grid=where(passes, sm_count, ranges.total * head_groups),
         scratch_bytes=where(waits, facts["scratch_header_bytes"], scratch_bytes),
-        pointers=pointers,
+        pointers=pointers | _scans.state_pointers(call),
         values=values,
         tensor_maps={
-            f"{name}_map": _tiling(call, name, facts["chunk_tokens"]) if uses_tma else None
+            f"{name}_map": _scans.chunk_tiling(call, name, batch.chunk_tokens) if uses_tma else None
             for name in _MAPPED_ARRAYS
         },
     )
@@ -107,15 +96,3 @@ def _scratch_bytes(scratch: tuple[int, int, int, int], boundaries: int) -> int:
 @lru_cache(maxsize=256)
 def _most_boundaries(scratch: tuple[int, int, int, int]) -> int:
     return bisect(range(1, 1 << 16), SCRATCH_SIZES[-1], key=lambda n: _scratch_bytes(scratch, n))
-
-
-def _token_strides(call: Call, name: str) -> tuple[int, ...]:
-    return call.strides_from(name, len(call.arrays["x"].shape) == 4, in_bytes=name != "dt")
-
-
-def _tiling(call: Call, name: str, chunk_tokens: int) -> Tiling:
-    """TMA moves only whole chunks of a sequence, so the map need not end with the tokens. It then
-    stays the same from one prompt to the next."""
-    *outer, _, heads, width = call.arrays[name].shape
-    shape = *(outer or [1]), MAX_TOKENS, heads, width
-    return Tiling(name, shape, _token_strides(call, name), (1, chunk_tokens, 1, _PANEL_VALUES), 128)

@@ -3,6 +3,8 @@
 // same functions and the same layout of registers. multiply/hopper.cuh describes them.
 #pragma once
 
+#include <cubinet/swizzle.cuh>
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include <cubinet/recurrent/multiply/hopper.cuh>
 #else
