@@ -32,7 +32,8 @@ def attend(
     if expansion.is_deferred(module):
         if is_decode and obstacle is None:
             obstacle = latent.obstacle(query, key, value, attention_mask)
-            if _learnt(query=query, latents=key, rope=value):
+            weights = dict(module.kv_b_proj.named_parameters())
+            if _learnt(query=query, latents=key, rope=value, **weights):
                 obstacle = "it needs gradients"
             if obstacle is None:
                 try:

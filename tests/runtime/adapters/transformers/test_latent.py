@@ -122,6 +122,14 @@ def test_other_steps_are_expanded_for_pytorch(latent_launches, changes, step, re
     assert not latent_launches
 
 
+def test_a_step_gives_a_gradient_to_a_projection_that_alone_is_learnt(latent_launches):
+    model = tiny_model("deepseek_v3").requires_grad_(False)
+    weight = model.model.layers[0].self_attn.kv_b_proj.weight.requires_grad_()
+    with pytest.warns(UserWarning, match="decode step to PyTorch: it needs gradients"):
+        logits = last_step(model, None, around=torch.enable_grad)
+    assert torch.autograd.grad(logits, weight, torch.ones_like(logits))[0].any()
+
+
 def test_the_tolerance_would_show_a_scale_without_yarns_factor(latent_launches, monkeypatch):
     attend = latent.latent_attention
     monkeypatch.setattr(
