@@ -32,8 +32,10 @@ class LatentArena(Arena):
     def _bind(self, contender: str, example: Tensors) -> Bind:
         if contender in _PEERS:
             return _PEERS[contender](self._workload, example)
-        options = {"batch_invariant": contender == BATCH_INVARIANT, "catalog": self._catalog}
-        return lambda tensors: partial(cubinet.latent_attention, **tensors, **options)
+        is_invariant = contender == BATCH_INVARIANT
+        return lambda tensors: partial(
+            cubinet.latent_attention, **tensors, batch_invariant=is_invariant, catalog=self._catalog
+        )
 
     @cached_property
     def _exact(self) -> torch.Tensor:

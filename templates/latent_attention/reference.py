@@ -39,7 +39,7 @@ class Call:
 
 
 class Invalid(Exception):
-    """The queries point outside their table or the pool, so their result is NaN."""
+    """The queries are too many, or point outside their table or the pool, so they are NaN."""
 
 
 def attend(call: Call) -> tuple[Array, Array]:
@@ -47,8 +47,11 @@ def attend(call: Call) -> tuple[Array, Array]:
     q = decode.reference.by_token(np.concatenate([call.q_latent, call.q_rope], -1))
     out = np.zeros((*q.shape[:-1], call.q_latent.shape[-1]))
     lse = np.full(q.shape[:-1], -np.inf)
+    counts = np.diff(query_offsets(call))
     for sequence, rows in query_groups(call):
         try:
+            if call.max_q_len is not None and counts[sequence] > call.max_q_len:
+                raise Invalid
             if call.token_indices is None:
                 slots, visible = causal_slots(call, sequence, len(rows))
             else:
@@ -81,7 +84,7 @@ def causal_slots(call: Call, sequence: int, queries: int) -> tuple[Array, Array]
     assert call.seq_lens is not None
     length, (pages, page_size, _) = max(int(call.seq_lens[sequence]), 0), call.latent_cache.shape
     table = np.array([sequence]) if call.page_table is None else call.page_table[sequence]
-    if length > len(table) * page_size or (call.max_q_len is not None and queries > call.max_q_len):
+    if length > len(table) * page_size:
         raise Invalid
     tokens = np.arange(length)
     page_ids = table[tokens // page_size].astype(np.int64)

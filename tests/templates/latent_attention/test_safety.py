@@ -146,8 +146,9 @@ def test_a_length_beyond_the_room_gives_nan(catalog, heads, page_size):
     assert nan_queries(check(catalog, call)) == [0, 2]
 
 
-def test_more_queries_than_max_q_len_give_nan(catalog, heads):
-    call = make_call(Case((70,) * 3, heads=heads, draft_counts=(2, 9, 1), q_len=2))
+@pytest.mark.parametrize("top_k", [None, 40])
+def test_more_queries_than_max_q_len_give_nan(catalog, heads, top_k):
+    call = make_call(Case((70,) * 3, heads=heads, draft_counts=(2, 9, 1), q_len=2, top_k=top_k))
     assert nan_queries(check(catalog, call)) == [*range(2, 11)]
 
 
