@@ -53,8 +53,9 @@ def test_list_gives_sizes_and_resources(built):
     ],
 )
 def test_reading_a_catalog_needs_no_disk_compiler_or_network(built, arguments, expected):
-    built.write("kernels/tiny/hooks.py", "model_needs = lambda model: [(*model.layers, {})]")
-    built.write("m.json", '{"kv_lora_rank": 512}')
+    hook = "model_needs = lambda model: [(*model.layers, {}, 'prefill', 'decode')]"
+    built.write("kernels/tiny/hooks.py", hook)
+    built.write("m.json", '{"alibi": true}')
     built.environment |= {"PATH": "", "HOME": "/nonexistent"}
     result = built.execute([sys.executable, "-B", "-c", CONFINED, *arguments.split()])
     assert expected in result.stdout
