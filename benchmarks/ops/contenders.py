@@ -10,10 +10,11 @@ from cubinet_build.harness.gpu import Gpu
 from .arena import Arena
 from .attention_arena import AttentionArena
 from .conv_arenas import ConvArena, ConvStepArena
+from .delta_arenas import DeltaScanArena, DeltaStepArena
 from .latent_arena import LatentArena
 from .mamba_arenas import ScanArena, StepArena
 from .prefill_arena import PrefillArena
-from .results import ATTENTION, CONV, CONV_STEP, LATENT, PREFILL, SCAN, STEP
+from .results import ATTENTION, CONV, CONV_STEP, DELTA_SCAN, DELTA_STEP, LATENT, PREFILL, SCAN, STEP
 
 ARENAS: dict[str, type[Arena]] = {
     ATTENTION: AttentionArena,
@@ -21,6 +22,8 @@ ARENAS: dict[str, type[Arena]] = {
     LATENT: LatentArena,
     SCAN: ScanArena,
     STEP: StepArena,
+    DELTA_SCAN: DeltaScanArena,
+    DELTA_STEP: DeltaStepArena,
     CONV: ConvArena,
     CONV_STEP: ConvStepArena,
 }

@@ -23,6 +23,7 @@ VLLM = "vLLM"
 ATTENTION, PREFILL = "decode_attention", "prefill_attention"
 LATENT = "latent_attention"
 SCAN, STEP = "chunk_scan", "scan_step"
+DELTA_SCAN, DELTA_STEP = "gated_delta_scan", "gated_delta_step"
 CONV, CONV_STEP = "causal_conv", "causal_conv_step"
 CONTENDERS = {
     ATTENTION: (FLOOR, OURS, XQA, FLASHINFER, FA3, BATCH_INVARIANT, APPEND, FP16),
@@ -30,6 +31,8 @@ CONTENDERS = {
     LATENT: (FLOOR, OURS, FLASH_MLA, FA3, BATCH_INVARIANT),
     SCAN: (FLOOR, OURS, MAMBA_SSM),
     STEP: (FLOOR, OURS, MAMBA_SSM, FLASHINFER),
+    DELTA_SCAN: (FLOOR, OURS, FLA),
+    DELTA_STEP: (FLOOR, OURS, VLLM),
     CONV: (FLOOR, OURS, VLLM, FLA),
     CONV_STEP: (FLOOR, OURS, VLLM, FLA),
 }

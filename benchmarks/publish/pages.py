@@ -5,6 +5,7 @@
 What lies between `<!-- benchmark:NAME -->` and `<!-- /benchmark:NAME -->` is replaced. NAME is
 setup or host_costs; summary, times, forms, errors or chart for decode; prefill_summary, prefill or
 mixed for prefill; latent_summary, latent or latent_twins for latent attention;
+delta_summary, delta_scan or delta_step for the gated delta rule;
 conv_summary, conv or conv_step for the convolution;
 or mamba_summary, scan, step or scratch for Mamba-2. The chart, which needs
 matplotlib, is saved beside the results, under their name with `.svg`.
@@ -20,10 +21,10 @@ import click
 import msgspec
 
 from ..ops.results import load
-from . import conv_tables, latent_tables, tables
+from . import conv_tables, delta_tables, latent_tables, tables
 
 _MARKER = re.compile(r"<!-- (/?benchmark:\S*) -->")
-_SECTIONS = tables.SECTIONS | latent_tables.SECTIONS | conv_tables.SECTIONS
+_SECTIONS = tables.SECTIONS | latent_tables.SECTIONS | delta_tables.SECTIONS | conv_tables.SECTIONS
 
 
 def fill(page: str, sections: Mapping[str, str]) -> str:
