@@ -6,11 +6,13 @@
 namespace cubinet::conv {
 
 inline constexpr int kThreads = 128;
+// That an SM holds at once, which leaves a thread 72 registers.
+inline constexpr int kLeastBlocks = 7;
 
 // Along channels, a thread has a vector of channels for a tile of tokens, and asks for them all at
 // once. A longer tile reads the weights and the tokens before it less often, and takes registers.
 inline constexpr int kVectorBytes = 8;
-inline constexpr int kTileTokens = 16;
+inline constexpr int kTileTokens = 8;
 
 // Along tokens, a thread has one token of this many channels, and asks for kChannelsInFlight at once.
 inline constexpr int kTileChannels = 32;

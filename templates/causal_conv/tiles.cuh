@@ -2,6 +2,7 @@
 // begin and end, so its loads wait for no offset. The offsets only decide which results are stored.
 #pragma once
 
+#include <cubinet/prefetch.cuh>
 #include <cubinet/warp.cuh>
 
 #include "config.cuh"
@@ -72,15 +73,17 @@ __device__ __forceinline__ void convolve_tokens(const Params& p, uint32_t row, i
   }
 }
 
-// The lane's token of kTileChannels channels, where the warp's first token exists. Lane i loads the
-// filter of the i-th channel, and hands it round.
+// The lane's token of kTileChannels channels, where the warp's first token exists. For the i-th of
+// them, lane i has L2 fetch the warp's tokens, and loads the filter and hands it round.
 template <class Config>
 __device__ __forceinline__ void convolve_channels(const Params& p, uint32_t row, int first,
                                                   uint32_t first_channel) {
   constexpr int kWidth = Config::kWidth;
   const int lane = threadIdx.x % kLanes;
   const int count = min(p.channels - first_channel, kTileChannels);
-  const auto own = filters_of<Config>(p).template load<1>(first_channel + min(lane, count - 1));
+  const uint32_t own_channel = first_channel + min(lane, count - 1);
+  prefetch_l2(Tokens<Config, 1>(p, row, first, own_channel).x.at(0));
+  const auto own = filters_of<Config>(p).template load<1>(own_channel);
   const Duty duty = duty_of_lane<Config>(p, row, first, kLanes);
   Tokens<Config, 1> tokens(p, row, first + lane, first_channel);
 
@@ -88,14 +91,14 @@ __device__ __forceinline__ void convolve_channels(const Params& p, uint32_t row,
   for (int done = 0; done < count; done += kChannelsInFlight) {
     Vector<typename Config::Value, 1> inputs[kChannelsInFlight][kWidth] = {};
 #pragma unroll
-    for (int i = 0; i < kChannelsInFlight; ++i, tokens.x.first += p.x_channel_stride) {
+    for (int i = 0; i < kChannelsInFlight; ++i, tokens.x.next_channel()) {
 #pragma unroll
       for (int k = 0; k < kWidth; ++k) {
         if (duty.convolves && done + i < count) inputs[i][k] = tokens.x.load(k - Config::kReach);
       }
     }
 #pragma unroll
-    for (int i = 0; i < kChannelsInFlight; ++i, tokens.out.first += p.out_channel_stride) {
+    for (int i = 0; i < kChannelsInFlight; ++i, tokens.out.next_channel()) {
       Filter<kWidth, 1> filter = own;
       Window<kWidth, 1> window{};
       filter.bias.at[0] = __shfl_sync(kAllLanes, own.bias.at[0], done + i);

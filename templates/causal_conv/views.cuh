@@ -46,8 +46,8 @@ struct States {
   // Calls visit with the Rows of N channels of a valid slot, whatever their type and strides.
   template <class T, int N, class Visit>
   __device__ __forceinline__ void with_columns(uint32_t slot, uint32_t channel, Visit visit) const {
-    const bool is_dense =
-        N > 1 && channel_stride == 1 && (slot_stride | column_stride) % N == 0 && are_aligned(array);
+    const bool is_dense = N > 1 && channel_stride == 1 && (slot_stride | column_stride) % N == 0 &&
+                          uint64_t(column_stride) < kFarthestRows && are_aligned(array);
     const int64_t offset = slot * slot_stride;
     with_type<T>(is_fp32, [&]<class S>(S) {
       is_dense ? visit(Rows<S, N, true>(array, offset, channel, column_stride, channel_stride))

@@ -14,11 +14,9 @@ inline constexpr int kStagedBytes = 32;
 // A thread's channels. More spread its fixed costs over more bytes; fewer give a small batch more
 // threads. In a stage they also collide in fewer banks.
 inline constexpr int kDirectChannels = 4;
-inline constexpr int kStagedChannels = 2;
-
-inline constexpr bool kPrefetch = true;
-inline constexpr bool kPrefetchX = true;
-inline constexpr bool kEarly = false;
+inline constexpr int kStagedChannels = 4;
+inline constexpr int kLeastBlocks = 8;
+inline constexpr int kPrefetchRows = 100000;
 
 template <class T, int Width, class Pool, bool IsStaged>
 struct Config {

@@ -11,6 +11,8 @@ inline constexpr int kWarps = 4;
 // A thread's 16-byte loads of the state: 2, 4 or 8. More spread its fixed costs over more bytes;
 // fewer leave registers for more warps, and give a small batch more of them.
 inline constexpr int kLoadsInFlight = 4;
+// The drafts whose inputs are asked for at once. Each takes registers for its B and C.
+inline constexpr int kTokensInFlight = 4;
 
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kLaneColumns = 8;  // of each of its rows
@@ -42,6 +44,13 @@ struct Config : Variant {
   static constexpr int kLaneRows = kWarpRows / kRowsPerLoad;
   static constexpr int kHeadWarps = Variant::kHeadDim / kWarpRows;
   static constexpr int kBlockRows = kWarps * kWarpRows;
+
+  // Tokens are taken in groups. Each row and token of a group has lanes that compute its scalars.
+  static constexpr int kWantedTokens = TheForm == Form::kDrafts ? kTokensInFlight : 1;
+  static constexpr int kMostTokens = kRowLanes / kLaneRows;
+  static constexpr int kTokens = kWantedTokens < kMostTokens ? kWantedTokens : kMostTokens;
+  static constexpr int kResults = kTokens * kLaneRows;
+  static constexpr int kResultLanes = kRowLanes / kResults;
 
   static_assert(kRowLanes * kRowsPerLoad == 32, "a warp holds whole rows");
   static_assert(kHeadWarps * kWarpRows == Variant::kHeadDim, "warps divide a head evenly");

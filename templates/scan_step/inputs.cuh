@@ -45,7 +45,7 @@ struct Projection {
   RowPart<Config, Value> plain{};
   RowPart<Config, Wide> wide{};
 
-  __device__ __forceinline__ Projection(const void* array, int64_t index, bool is_fp32) {
+  __device__ __forceinline__ void load(const void* array, int64_t index, bool is_fp32) {
     if (Config::kIsGeneral && is_fp32) {
       wide = wide.load(static_cast<const Wide*>(array) + index);
     } else {
@@ -58,33 +58,42 @@ struct Projection {
   }
 };
 
+// A group of tokens: the scalars of the lane's own token, and its columns of each one's B and C.
 template <class Config>
-struct Token {
+struct Tokens {
   using Value = typename Config::Value;
 
+  uint32_t first, count;
+  uint32_t own;  // beyond the count, the last one again
   mamba::Scalar<Narrow<Config>> dt, z;
   Value x;
-  Projection<Config> b, c;
+  Projection<Config> b[Config::kTokens], c[Config::kTokens];
 
-  __device__ __forceinline__ static Token load(const Params& p, const LanePosition<Config>& at,
-                                               uint32_t token) {
+  __device__ __forceinline__ Tokens(const Params& p, const LanePosition<Config>& at, uint32_t first)
+      : first(first),
+        count(Config::kTokens > 1 ? min(p.tokens - first, Config::kTokens) : 1),
+        own(first + min(at.own_token(), count - 1)) {
     using Scalars = mamba::Scalars<Narrow<Config>>;
-    const auto start = [&](int64_t sequence_stride, int64_t token_stride) {
-      return at.sequence * sequence_stride + token * token_stride;
-    };
     const uint32_t head = at.head, row = at.own_row(), group = head / p.group_heads;
-    const int64_t dt = start(p.dt_sequence_stride, p.dt_token_stride) + head * p.dt_head_stride;
-    const int64_t z = start(p.z_sequence_stride, p.z_token_stride) + head * p.z_head_stride;
-    const int64_t x = start(p.x_sequence_stride, p.x_token_stride) + head * p.x_head_stride;
-    const int64_t b = start(p.B_sequence_stride, p.B_token_stride) + group * p.B_group_stride;
-    const int64_t c = start(p.C_sequence_stride, p.C_token_stride) + group * p.C_group_stride;
-    return {
-        Scalars{p.dt, p.dt_is_fp32}.load(dt + (Config::kIsGeneral ? row * p.dt_row_stride : 0)),
-        Scalars{p.z, is_same<Value, float>}.load(z + row),
-        static_cast<const Value*>(p.x)[x + row],
-        {p.B, b + at.column(), p.B_is_fp32},
-        {p.C, c + at.column(), p.C_is_fp32},
+    const auto of_own_token = [&](int64_t sequence_stride, int64_t token_stride, int64_t stride) {
+      return at.sequence * sequence_stride + own * token_stride + head * stride;
     };
+    dt = Scalars{p.dt, p.dt_is_fp32}.load(
+        of_own_token(p.dt_sequence_stride, p.dt_token_stride, p.dt_head_stride) +
+        (Config::kIsGeneral ? row * p.dt_row_stride : 0));
+    z = Scalars{p.z, is_same<Value, float>}.load(
+        of_own_token(p.z_sequence_stride, p.z_token_stride, p.z_head_stride) + row);
+    x = static_cast<const Value*>(
+        p.x)[of_own_token(p.x_sequence_stride, p.x_token_stride, p.x_head_stride) + row];
+
+    const int64_t b_group = at.sequence * p.B_sequence_stride + group * p.B_group_stride;
+    const int64_t c_group = at.sequence * p.C_sequence_stride + group * p.C_group_stride;
+#pragma unroll
+    for (uint32_t t = 0; t < Config::kTokens; ++t) {
+      if (t >= count) break;
+      b[t].load(p.B, b_group + (first + t) * p.B_token_stride + at.column(), p.B_is_fp32);
+      c[t].load(p.C, c_group + (first + t) * p.C_token_stride + at.column(), p.C_is_fp32);
+    }
   }
 };
 

@@ -11,7 +11,9 @@ DTYPES = *HALF, "fp32"
 X_OR_FP32 = "x", "fp32"
 WIDTHS = 2, 3, 4
 MOST_CHANNELS = 2**30  # so that a block's channels can be counted in 32 bits
-VECTOR = 8  # channels: a multiple of those that any kernel moves at once
+
+_VECTOR = 8  # channels: a multiple of those that any kernel moves at once
+_FARTHEST_ROWS = 2**29  # elements; the kernels count the bytes between rows of vectors in 32 bits
 
 # The arguments that follow `x`.
 FILTER: dict[str, Argument] = {
@@ -57,13 +59,26 @@ def parameters(call: Call) -> dict[str, int | float]:
 def is_dense(call: Call) -> bool:
     """Whether x, out and weight can be moved in vectors of channels, if their addresses allow."""
     channel_stride, tap_stride = call.arrays["weight"].strides
-    dense = (call.sizes["channels"] % VECTOR == 0) & (channel_stride == call.sizes["width"])
+    dense = are_whole_vectors(call.sizes["channels"]) & (channel_stride == call.sizes["width"])
     dense &= tap_stride == 1
     for name in "x", "out":
-        *outer, channel_stride = call.arrays[name].strides
-        dense &= (channel_stride == 1) & are_whole_vectors(*outer)
+        outer, token, channel = token_strides(call, name)
+        dense &= are_whole_vectors(outer) & are_rows_of_vectors(token, channel)
     return dense
 
 
-def are_whole_vectors(*strides: int) -> bool:
-    return sum(stride % VECTOR for stride in strides) == 0
+def token_strides(call: Call, name: str) -> tuple[int, ...]:
+    """Along the batch, the tokens and the channels. An axis that the array lacks has 0."""
+    strides = call.arrays[name].strides
+    if len(strides) == 3:
+        return strides
+    return (0, *strides) if "length" in call.sizes else (strides[0], 0, strides[1])
+
+
+def are_whole_vectors(stride: int) -> bool:
+    return stride % _VECTOR == 0
+
+
+def are_rows_of_vectors(row_stride: int, channel_stride: int) -> bool:
+    is_near = (row_stride >= 0) & (row_stride < _FARTHEST_ROWS)
+    return (channel_stride == 1) & are_whole_vectors(row_stride) & is_near

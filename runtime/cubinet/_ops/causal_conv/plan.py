@@ -21,7 +21,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     sizes, pointers = call.sizes, {name: name for name in _ARRAYS}
     values = _conv.parameters(call)
     for name in "x", "out":
-        strides = (0, *call.arrays[name].strides)[-3:]
+        strides = _conv.token_strides(call, name)
         values |= {
             f"{name}_{axis}_stride": stride
             for axis, stride in zip(("row", "token", "channel"), strides, strict=True)

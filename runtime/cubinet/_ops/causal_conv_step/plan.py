@@ -26,7 +26,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         is_dense &= (channel_stride == sizes["history"]) & fits_stage
     else:
         kernel = f"channels_{pool}"
-        is_dense &= (channel_stride == 1) & _conv.are_whole_vectors(column_stride)
+        is_dense &= _conv.are_rows_of_vectors(column_stride, channel_stride)
 
     values = _conv.parameters(call) | {
         "tokens": _drafts.tokens_of(call),

@@ -4,6 +4,7 @@
 
 #include <cubinet/convolution/rows.cuh>
 #include <cubinet/mamba.cuh>
+#include <cubinet/prefetch.cuh>
 
 namespace cubinet::convolution {
 
@@ -60,6 +61,14 @@ struct Filters {
   int64_t channel_stride, tap_stride;
   bool weight_is_fp32, bias_is_fp32, silu;
 
+  __device__ __forceinline__ void prefetch(uint32_t channel) const {
+    const auto element = [](const void* array, bool is_fp32, int64_t index) {
+      return static_cast<const char*>(array) + index * (is_fp32 ? 4 : 2);
+    };
+    prefetch_l2(element(weight, weight_is_fp32, channel * channel_stride));
+    if (bias) prefetch_l2(element(bias, bias_is_fp32, channel));
+  }
+
   // Of N channels from `channel` on. For more than one, both arrays must be dense and aligned.
   template <int N>
   __device__ __forceinline__ Filter<Width, N> load(uint32_t channel) const {
@@ -67,7 +76,7 @@ struct Filters {
     // Nested, so that neither array's load waits for the other to be widened.
     with_type<T>(weight_is_fp32, [&]<class W>(W) {
       with_type<T>(bias_is_fp32, [&]<class B>(B) {
-        const W* first = static_cast<const W*>(weight) + channel * channel_stride;
+        const W* first = static_cast<const W*>(weight) + channel * (N > 1 ? Width : channel_stride);
         const auto weights = Vector<W, N * Width, (N > 1)>::load(first, tap_stride);
         Vector<B, N> biases{};
         if (bias) biases = Vector<B, N>::load(static_cast<const B*>(bias) + channel);

@@ -6,6 +6,8 @@
 
 namespace cubinet::convolution {
 
+inline constexpr int kFarthestRows = 1 << 29;  // elements: 2^31 bytes of fp32
+
 template <int N>
 struct Floats {
   float at[N];
@@ -100,36 +102,63 @@ struct Vector {
 template <class T, int N, bool IsDense = true>
 struct Rows {
   using Row = Vector<T, N, IsDense>;
+  static constexpr bool kHasVectors = IsDense && N > 1;
 
-  T* first;
-  int64_t row_stride, channel_stride;  // in elements
+  char* first;
+  // In bytes. Rows of vectors lie in global memory, less than kFarthestRows apart, so that one
+  // instruction finds each: a step spends more on addresses than on arithmetic.
+  conditional<kHasVectors, int, int64_t> row_stride;
+  int64_t channel_stride;
 
-  // From element `offset` of an array on, and from its channel `channel`.
+  // From element `offset` of an array on, and from its channel `channel`. All count elements.
   __device__ __forceinline__ Rows(const void* array, int64_t offset, uint32_t channel,
                                   int64_t row_stride, int64_t channel_stride)
-      : first(static_cast<T*>(const_cast<void*>(array)) + offset +
-              channel * (IsDense && N > 1 ? 1 : channel_stride)),
-        row_stride(row_stride),
+      : first(static_cast<char*>(const_cast<void*>(array)) +
+              (offset + channel * (kHasVectors ? 1 : channel_stride)) * kItemBytes),
+        row_stride(row_stride * kItemBytes),
         channel_stride(channel_stride) {}
 
-  __device__ __forceinline__ Row load(int row) const {
-    return Row::load(first + row * row_stride, channel_stride);
+  __device__ __forceinline__ T* at(int row) const {
+    if constexpr (!kHasVectors) {
+      return reinterpret_cast<T*>(first + row * row_stride);
+    } else {
+      T* address;  // left to itself, the compiler widens the factors and takes five instructions
+      asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_stride), "l"(first));
+      __builtin_assume(__isGlobal(address));
+      return address;
+    }
   }
+
+  __device__ __forceinline__ void next_channel() { first += channel_stride * kItemBytes; }
+
+  __device__ __forceinline__ Row load(int row) const { return Row::load(at(row), channel_stride); }
 
   // `Count` rows from `row` on, all asked for at once. Those outside [begin, end) are zeros.
   template <int Count>
   __device__ __forceinline__ void load(Row (&rows)[Count], int row, int begin, int end) const {
-    const T* from = first + row * row_stride;
 #pragma unroll
-    for (int i = 0; i < Count; ++i, from += row_stride) {
+    for (int i = 0; i < Count; ++i) {
       rows[i] = {};
-      if (begin - row <= i && i < end - row) rows[i] = Row::load(from, channel_stride);
+      if (begin <= row + i && row + i < end) rows[i] = load(row + i);
     }
   }
 
   __device__ __forceinline__ void store(int row, const Floats<N>& floats) const {
-    Row::narrow(floats).store(first + row * row_stride, channel_stride);
+    Row::narrow(floats).store(at(row), channel_stride);
   }
+
+  // A row of another array, which is converted only if its type differs.
+  template <class From, bool WasDense>
+  __device__ __forceinline__ void store(int row, const Vector<From, N, WasDense>& vector) const {
+    if constexpr (is_same<From, T>) {
+      bit_cast<Row>(vector).store(at(row), channel_stride);
+    } else {
+      store(row, vector.widen());
+    }
+  }
+
+ private:
+  static constexpr int kItemBytes = sizeof(T);
 };
 
 // Calls visit with a value of an array's type, which is fp32 or T, so that one branch serves many

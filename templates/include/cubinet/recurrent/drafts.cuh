@@ -15,10 +15,13 @@ struct Accepted {
   const int* counts;  // [sequences], the call's `accepted`; null if each kept one
   uint32_t most;      // the states that a sequence has to choose from
 
-  // The state to start from. It is read from L2, as in Slots::of_bypassing_l1.
-  __device__ __forceinline__ uint32_t column(uint32_t sequence) const {
-    return counts ? load_relaxed(reinterpret_cast<const uint32_t*>(counts) + sequence) - 1 : 0;
+  // It is read from L2, as in Slots::of_bypassing_l1.
+  __device__ __forceinline__ uint32_t count(uint32_t sequence) const {
+    return counts ? load_relaxed(reinterpret_cast<const uint32_t*>(counts) + sequence) : 1;
   }
+
+  // The state to start from.
+  __device__ __forceinline__ uint32_t column(uint32_t sequence) const { return count(sequence) - 1; }
   __device__ __forceinline__ bool is_valid(uint32_t column) const { return column < most; }
 };
 
