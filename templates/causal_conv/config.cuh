@@ -6,8 +6,8 @@
 namespace cubinet::conv {
 
 inline constexpr int kThreads = 128;
-// That an SM holds at once, which leaves a thread 72 registers.
-inline constexpr int kLeastBlocks = 7;
+// That an SM holds at once, which leaves a thread 64 registers.
+inline constexpr int kLeastBlocks = 8;
 
 // Along channels, a thread has a vector of channels for a tile of tokens, and asks for them all at
 // once. A longer tile reads the weights and the tokens before it less often, and takes registers.

@@ -37,9 +37,10 @@ __device__ __forceinline__ void convolve_along_channels(const Params& p) {
   }
 }
 
-// Neighbouring lanes have neighbouring tokens.
+// Neighbouring lanes have neighbouring tokens, which are contiguous in x and in the result.
 template <class Config>
-__device__ __forceinline__ void convolve_along_tokens(const Params& p) {
+__device__ __forceinline__ void convolve_along_tokens(Params p) {
+  p.x_token_stride = p.out_token_stride = 1;  // as constants, which cost no instruction
   wait_for_previous_kernel();
   allow_next_kernel();
 

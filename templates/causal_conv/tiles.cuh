@@ -86,10 +86,10 @@ __device__ __forceinline__ void convolve_channels(const Params& p, uint32_t row,
   const auto own = filters_of<Config>(p).template load<1>(own_channel);
   const Duty duty = duty_of_lane<Config>(p, row, first, kLanes);
   Tokens<Config, 1> tokens(p, row, first + lane, first_channel);
+  Vector<typename Config::Value, 1> inputs[kChannelsInFlight][kWidth] = {};
 
 #pragma unroll 1
   for (int done = 0; done < count; done += kChannelsInFlight) {
-    Vector<typename Config::Value, 1> inputs[kChannelsInFlight][kWidth] = {};
 #pragma unroll
     for (int i = 0; i < kChannelsInFlight; ++i, tokens.x.next_channel()) {
 #pragma unroll
