@@ -30,7 +30,7 @@ class Workload:
 
     @property
     def history(self) -> int:
-        return _WIDTH - 2 + self.tokens
+        return int(_WIDTH - 2 + self.tokens)
 
     @property
     def read_bytes(self) -> int:

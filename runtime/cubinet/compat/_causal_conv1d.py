@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -42,7 +44,7 @@ def causal_conv1d_fn(
     history = weight.shape[1] - 1
     if initial_states is not None:
         check_shape("initial_states", initial_states, batch, dim, history)
-    states = {"initial_states": initial_states}
+    states: dict[str, Any] = {"initial_states": initial_states}
     if return_final_states:
         if final_states_out is None:
             final_states_out = x.new_empty(batch, history, dim).transpose(1, 2)
@@ -86,7 +88,7 @@ def causal_conv1d_update(
 
 def _filter(
     x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """As the operations take it. They read x's type or fp32, which holds the other 16-bit type."""
     if activation not in (None, "silu", "swish"):
         raise ArgumentError(f'activation must be None, "silu" or "swish", not {activation!r}')
@@ -102,7 +104,7 @@ def _filter(
     return {"weight": readable(weight), "bias": bias, "activation": activation and "silu"}
 
 
-def _each_run(tokens: Tensor, seq_idx: Tensor, options: dict[str, object]) -> Tensor:
+def _each_run(tokens: Tensor, seq_idx: Tensor, options: dict[str, Any]) -> Tensor:
     """Tokens with a negative number are padding, and give zeros."""
     packed, has_padding = tokens.flatten(0, 1), bool((seq_idx < 0).any())
     out = torch.empty_like(packed)
