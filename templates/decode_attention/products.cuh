@@ -5,12 +5,12 @@
 // Elements 0 and 1 are those rows for one token or dimension, and 2 and 3 for another.
 #pragma once
 
+#include <cubinet/attention/tile_address.cuh>
 #include <cubinet/convert.cuh>
 #include <cubinet/matrix_load.cuh>
 #include <cubinet/mma.cuh>
 
 #include "query_buffer.cuh"
-#include "tile_address.cuh"
 
 namespace cubinet::decode {
 

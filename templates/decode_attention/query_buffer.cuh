@@ -1,12 +1,12 @@
 // A head tile's Q in shared memory: fetched, rotated, and permuted to match an 8-bit cache.
 #pragma once
 
+#include <cubinet/attention/tile_address.cuh>
 #include <cubinet/convert.cuh>
 #include <cubinet/matrix_load.cuh>
 
 #include "new_tokens.cuh"
 #include "scales.cuh"
-#include "tile_address.cuh"
 
 namespace cubinet::decode {
 

@@ -1,125 +1,149 @@
 // Adds up the KV splits of a work item, in fp32 and in a fixed order. The blocks that computed the
-// splits divide its vectors among them, and each thread has many cells in flight, so that one or
-// two trips to L2 are enough.
+// splits divide its vectors among them. Each thread has many cells in flight, and neighbouring
+// lanes read whole cache lines, since L2 takes as long for a part of one.
 #pragma once
 
 #include "epilogue.cuh"
 
 namespace cubinet::latent {
 
-// A thread takes `Vectors` vectors at a time, and `Cells` splits of each. Enough lanes share a
-// vector to cover all the splits.
-template <class C, int Vectors, int Cells>
-class Combiner {
- public:
-  __device__ Combiner(const Params& p, const Task& task, const KvSplits& splits)
-      : p(p),
-        task(task),
-        splits(splits),
-        lanes_log2(warp_uniform(32 - __clz((splits.count - 1) / Cells))),
-        warp_vectors(kLanes >> lanes_log2) {}
+// first, first + step and so on, below end.
+struct Strided {
+  int first;
+  int step;
+  int end;
+};
 
-  // For the whole block. It waits for the other splits.
-  __device__ void run() const {
-    const uint32_t vectors = task.rows * kRowVectors;
-    const int split_vectors = ceil_div(vectors, uint32_t(splits.combining_splits()));
-    const int end = warp_uniform(min(splits.end * split_vectors, int(vectors)));
-#pragma unroll 1
-    for (int first = warp_uniform(splits.first * split_vectors + warp_index() * warp_vectors);
-         first < end; first += Vectors * stride()) {
-      combine(first, end);
-    }
-  }
-
- private:
-  static constexpr int kRowVectors = Slot<C>::kRowVectors;
-
-  const Params& p;
-  const Task& task;
-  const KvSplits splits;
-  const int lanes_log2;  // of the lanes that share a vector
-  const int warp_vectors;
-
-  __device__ int stride() const { return warp_vectors * (C::kThreads / kLanes); }
-  __device__ int rank() const { return lane() >> (5 - lanes_log2); }
-
-  // `first` is the warp's first vector.
-  __device__ void combine(int first, int end) const {
-    const int own = first + (lane() & (warp_vectors - 1));
-    Cell cells[Vectors][Cells];
-    auto for_each_cell = [&](int v, auto visit) {
+template <class C>
+__device__ PartialResult decode(const Cell& cell) {
+  const Vector vector = Vector::widen<typename C::Query>(cell.values);
+  PartialResult result{.max = __uint_as_float(cell.log_sum), .sum = 1};
 #pragma unroll
-      for (int c = 0; c < Cells; ++c) {
-        const int split = rank() + (c << lanes_log2), vector = opaque(own) + v * stride();
-        if (split < splits.count && vector < end) {
-          visit(cells[v][c], Slot<C>(p, splits.first_slot + split), vector);
+  for (int i = 0; i < kVectorDims; ++i) result.values[i] = vector.values[i];
+  return result;
+}
+
+// Waits for these slots' cells of the first `Vectors` of these vectors, adds them to `totals` and
+// clears them. It reads `Slots` slots at a time. The whole warp calls it.
+template <class C, int Slots, int Vectors>
+__device__ void add_cells(const Params& p, Strided slots, Strided vectors,
+                          PartialResult (&totals)[Vectors]) {
+#pragma unroll 1
+  for (; __any_sync(kAllLanes, slots.first < slots.end); slots.first += Slots * slots.step) {
+    Cell cells[Slots][Vectors] = {};
+    auto for_each_cell = [&](auto visit) {
+#pragma unroll
+      for (int s = 0; s < Slots; ++s) {
+        const int slot = slots.first + s * slots.step;
+        if (slot >= slots.end) break;
+        const Slot<C> place(p, opaque(slot));
+#pragma unroll
+        for (int v = 0; v < Vectors; ++v) {
+          const int vector = vectors.first + v * vectors.step;
+          if (vector < vectors.end) visit(cells[s][v], totals[v], place, vector);
         }
       }
     };
     bool is_complete;
     do {
       is_complete = true;
-#pragma unroll
-      for (int v = 0; v < Vectors; ++v) {
-        for_each_cell(v, [](Cell& cell, auto slot, int vector) { cell = slot.read(vector); });
-      }
-#pragma unroll
-      for (int v = 0; v < Vectors; ++v) {
-        for_each_cell(v, [&](Cell& cell, auto, int) { is_complete &= cell.has_arrived(); });
-      }
+      for_each_cell([](Cell& cell, auto&, auto place, int vector) { cell = place.read(vector); });
+      for_each_cell([&](Cell& cell, auto&, auto, int) { is_complete &= cell.has_arrived(); });
     } while (!__all_sync(kAllLanes, is_complete));
 
+    for_each_cell([](Cell& cell, PartialResult& total, auto place, int vector) {
+      place.clear(vector);
+      const PartialResult part = decode<C>(cell);
+      total.raise_max(fmaxf(total.max, part.max));
+      total.add(part);
+    });
+  }
+}
+
+template <class C>
+__device__ void write_vector(const Params& p, const Task& task, uint32_t vector, float scale,
+                             const PartialResult& total) {
+  constexpr int kRowVectors = Slot<C>::kRowVectors;
+  const Row row = task.row(p, vector / kRowVectors);
+  const FinalSoftmax closed(total.max, total.sum, -infinity());
+  Vector values = bit_cast<Vector>(total.values);
+  values.scale(total.sum == 0 ? 0 : closed.normalizer(scale));
+  values.store(reinterpret_cast<typename C::Query*>(output_of(p, row) + vector % kRowVectors));
+  if (vector % kRowVectors == 0) write_lse(p, row, closed.lse());
+}
+
+// For few splits of many vectors: each of the block's first `Threads` threads adds up all the
+// splits of its own vectors.
+template <class C, int Threads, int Slots, int Vectors>
+__device__ void combine_few(const Params& p, const Task& task, Strided slots, int begin, int end) {
+  const float scale = cache_scale(p);
+#pragma unroll 1
+  for (int first = begin + threadIdx.x; __any_sync(kAllLanes, first < end);
+       first += Vectors * Threads) {
+    PartialResult totals[Vectors];
+    add_cells<C, Slots>(p, slots, {first, Threads, end}, totals);
 #pragma unroll
     for (int v = 0; v < Vectors; ++v) {
-      if (first + v * stride() >= end) break;
-      PartialResult total;
-      for_each_cell(v, [&](Cell& cell, auto, int) {
-        total.max = fmaxf(total.max, __uint_as_float(cell.log_sum));
-      });
-      for_each_cell(v, [&](Cell& cell, auto slot, int vector) {
-        total.add(decode(cell));
-        slot.clear(vector);
-      });
-      if (lanes_log2 > 0) combine_lanes(total, warp_vectors);
-      if (rank() == 0 && own + v * stride() < end) write(own + v * stride(), total);
+      if (first + v * Threads < end)
+        write_vector<C>(p, task, first + v * Threads, scale, totals[v]);
     }
   }
+}
 
-  __device__ static PartialResult decode(const Cell& cell) {
-    const Vector vector = Vector::widen<typename C::Query>(cell.values);
-    PartialResult result{.max = __uint_as_float(cell.log_sum), .sum = 1};
-#pragma unroll
-    for (int i = 0; i < kVectorDims; ++i) result.values[i] = vector.values[i];
-    return result;
-  }
-
-  __device__ void write(uint32_t vector, const PartialResult& total) const {
-    const Row row = task.row(p, vector / kRowVectors);
-    const FinalSoftmax closed(total.max, total.sum, -infinity());
-    Vector values = bit_cast<Vector>(total.values);
-    values.scale(total.sum == 0 ? 0 : closed.normalizer(cache_scale(p)));
-    values.store(reinterpret_cast<typename C::Query*>(output_of(p, row) + vector % kRowVectors));
-    if (vector % kRowVectors == 0) write_lse(p, row, closed.lse());
-  }
-};
-
-// The more splits there are, the fewer vectors a block has.
+// For many splits of at most one vector a thread: groups of threads each take some of the splits.
+// The groups of a warp add up by shuffles, and the warps through `room`, which has a place for each
+// thread.
 template <class C>
-__device__ void combine(const Params& p, const CombineDuty& duty) {
-  if (warp_uniform(duty.splits.count <= 2 * kLanes)) {
-    Combiner<C, 4, 2>(p, duty.task, duty.splits).run();
-  } else {
-    Combiner<C, 2, kMaxBlocks / kLanes>(p, duty.task, duty.splits).run();
+__device__ void combine_many(const Params& p, const Task& task, Strided slots, int begin, int end,
+                             PartialResult* room) {
+  constexpr int kSlots = 6;
+  const int width_log2 = 32 - __clz(end - begin - 1), width = 1 << width_log2;  // of a group
+  const int vector = begin + (threadIdx.x & width - 1), group = threadIdx.x >> width_log2;
+  const int wanted = ceil_div(uint32_t(slots.end - slots.first), kSlots);
+  const int groups = min(wanted, max(C::kThreads >> width_log2, 1));
+  const float scale = cache_scale(p);
+
+  PartialResult total[1];
+  const Strided own{group < groups ? slots.first + group : slots.end, groups, slots.end};
+  add_cells<C, kSlots>(p, own, {vector, 0, end}, total);
+  if (width < kLanes) combine_lanes(total[0], width);
+  room[threadIdx.x] = total[0];
+  __syncthreads();
+  if (group > 0 || vector >= end) return;
+
+  const int step = max(width, kLanes);
+#pragma unroll 2
+  for (int other = threadIdx.x + step; other < groups << width_log2; other += step) {
+    total[0].raise_max(fmaxf(total[0].max, room[other].max));
+    total[0].add(room[other]);
+  }
+  write_vector<C>(p, task, vector, scale, total[0]);
+}
+
+// For the whole block. It waits for the other splits.
+template <class C>
+__device__ void combine(const Params& p, const CombineDuty& duty, PartialResult* room) {
+  const KvSplits splits = duty.splits;
+  const int vectors = duty.task.rows * Slot<C>::kRowVectors;
+  const int share =
+      ceil_div(uint32_t(vectors) / kLineVectors, uint32_t(splits.combining_splits())) *
+      kLineVectors;
+  const int begin = warp_uniform(splits.first * share);
+  const int end = warp_uniform(min(splits.end * share, vectors));
+  const Strided slots{splits.first_slot, 1, splits.first_slot + splits.count};
+  if (end - begin > C::kThreads) {
+    combine_few<C, C::kThreads, 3, 3>(p, duty.task, slots, begin, end);
+  } else if (end > begin) {
+    combine_many<C>(p, duty.task, slots, begin, end, room);
   }
 }
 
 // With batch_invariant a work item has several splits even within one range. The next such item
 // takes the same slots, so they are combined at once. `last` is the last of them.
-template <class C>
+template <class C, int Threads>
 __device__ void combine_own_splits(const Params& p, const Split& last) {
-  const uint8_t count = last.combines;
-  const KvSplits splits{.first_slot = last.slot + 1 - count, .count = count, .end = count};
-  Combiner<C, 1, kMaxBlocks / kLanes>(p, last, splits).run();
+  const Strided slots{last.slot + 1 - last.combines, 1, last.slot + 1};
+  combine_few<C, Threads, 4, 1>(p, last, slots, 0, last.rows * Slot<C>::kRowVectors);
 }
 
 }  // namespace cubinet::latent

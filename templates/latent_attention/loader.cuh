@@ -79,7 +79,7 @@ __device__ void load_queries(const Params& p, const Task& task, const QueryRows<
 
 template <class C>
 __device__ void load_tokens(const Params& p, const Step<C>& step, const TokenRows<C>& rows,
-                            auto... policy) {
+                            CachePolicy policy) {
   const int id = step.ids[rows.own_row()];
   const int place = p.is_sparse ? id : step.first_token + rows.own_row();
   const int pages_before = Divisor{p.page_size, p.page_reciprocal}.quotient(place);
@@ -89,15 +89,20 @@ __device__ void load_tokens(const Params& p, const Step<C>& step, const TokenRow
     return step.is_present(p, id) ? row + along(token_stride, slot) : nullptr;
   };
   rows.start(address(p.latent, p.latent_page_stride, p.latent_token_stride),
-             address(p.rope, p.rope_page_stride, p.rope_token_stride), policy...);
+             address(p.rope, p.rope_page_stride, p.rope_token_stride), policy);
 }
 
-// `warp` counts among those that load. The policy, if any, is for the tokens.
+// Tokens that are read once should not push anything else out of L2.
+__device__ __forceinline__ CachePolicy policy_for(const Params& p) {
+  return p.is_read_once ? CachePolicy::evict_first() : CachePolicy::evict_normal();
+}
+
+// `warp` counts among those that load. The policy is for the tokens.
 template <class C>
 __device__ void load_step(const Params& p, const Step<C>& step, uint32_t stage_smem, int warp,
-                          auto... policy) {
+                          CachePolicy policy) {
   if (warp_uniform(step.kind == StepKind::kTile)) {
-    load_tokens(p, step, {stage_smem, warp}, policy...);
+    load_tokens(p, step, {stage_smem, warp}, policy);
   } else if (warp_uniform(step.kind == StepKind::kQueries)) {
     load_queries<C>(p, step.split, {stage_smem, warp});
   }

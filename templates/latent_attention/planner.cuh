@@ -30,6 +30,12 @@ struct alignas(16) Step {
 
   __device__ static bool is_present(const Params& p, int id) { return uint32_t(id) < p.id_limit; }
   __device__ static bool is_out_of_range(const Params& p, int id) { return id >= p.id_limit; }
+
+  // Each of a warp's lanes looks at two tokens.
+  __device__ bool are_own_tokens_present(const Params& p) const {
+    const int2 own = reinterpret_cast<const int2*>(ids)[lane() % (C::kTokens / 2)];
+    return is_present(p, own.x) & is_present(p, own.y);
+  }
 };
 
 // The part that a block has in the combine of a work item.
@@ -40,27 +46,28 @@ struct CombineDuty {
   __device__ bool exists() const { return splits.count; }
 };
 
-// In shared memory. One warp calls it.
+// One warp calls it, and only lane 0 uses its members. So it may lie in registers or in shared
+// memory.
 template <class C>
 class Planner {
  public:
-  CombineDuty duty;  // for the item that runs past the end of the range
-
   __device__ void start(const Params& p, const StreamKRange& new_range) {
     if (lane() == 0) {
       range = new_range;
-      duty.splits.count = tile = end_tile = 0;
+      tile = end_tile = 0;
       has_split = segment.find_first(Batch<C>{p}, range, 0);
     }
   }
 
-  // The step's ids arrive by cp.async, which the caller commits and waits for.
-  __device__ void plan(const Params& p, Step<C>& step) {
+  // The step's ids arrive by cp.async, which the caller commits and waits for. `duty` is set at the
+  // item that runs past the end of the range.
+  __device__ void plan(const Params& p, Step<C>& step, CombineDuty& duty) {
     if (lane() == 0) {
       const bool is_tile = tile < end_tile;
       step.first_token = tile * C::kTokens;
       tile += is_tile;
-      step.kind = is_tile ? StepKind::kTile : next_split(p) ? StepKind::kQueries : StepKind::kEnd;
+      step.kind = StepKind::kTile;
+      if (!is_tile) step.kind = next_split(p, duty) ? StepKind::kQueries : StepKind::kEnd;
       step.split = split;
     }
     __syncwarp();
@@ -76,7 +83,7 @@ class Planner {
   int own_splits;  // of the segment's item, if it has several and they all lie in this range
   bool has_split;
 
-  __device__ bool next_split(const Params& p) {
+  __device__ bool next_split(const Params& p, CombineDuty& duty) {
     const Batch<C> batch{p};
     if (has_split && segment.first_step == segment.end_step) {
       has_split = segment.find_next(batch, range, 0);
@@ -85,7 +92,7 @@ class Planner {
 
     const bool starts_segment = segment.first_step == segment.item.cut_at(batch, range.begin);
     const int end_step = segment.end_of_split(batch, segment.first_step);
-    if (starts_segment) start_segment(batch);
+    if (starts_segment) start_segment(batch, duty);
     split.slot += !starts_segment;
     split.combines = end_step == segment.end_step ? own_splits : 0;
     tile = segment.first_step;
@@ -94,7 +101,7 @@ class Planner {
     return true;
   }
 
-  __device__ void start_segment(const Batch<C>& batch) {
+  __device__ void start_segment(const Batch<C>& batch, CombineDuty& duty) {
     KvSplits splits = segment.splits(batch, range);
     split = {segment.task, splits.count > 1 ? splits.first_slot + splits.first : kNoSlot};
     own_splits = splits.count > 1 && !splits.spans_ranges() ? splits.count : 0;

@@ -43,18 +43,22 @@ struct Cell {
   }
 };
 
+// Eight cells fill a cache line, and share one logarithm. Neighbouring lanes read them.
+constexpr int kLineVectors = 8;
+
 // The values of all its cells, [slot_rows][kRowVectors], and then their logarithms.
 template <class C>
 class Slot {
  public:
   static constexpr int kRowVectors = C::kLatentDim / kVectorDims;
-  static constexpr int kRowBytes = kRowVectors * (sizeof(uint4) + sizeof(uint32_t));
+  static constexpr int kRowLines = kRowVectors / kLineVectors;
+  static constexpr int kRowBytes = kRowVectors * sizeof(uint4) + 32;  // a sector of logarithms
 
   // `slot` counts within the block's team.
   __device__ Slot(const Params& p, int slot) {
-    const uint32_t index = slot * gridDim.y + blockIdx.y;
+    const uint32_t bytes = p.slot_rows * kRowBytes;
     values = reinterpret_cast<uint4*>(reinterpret_cast<char*>(&scratch_header(p) + 1) +
-                                      index * p.slot_rows * kRowBytes);
+                                      (slot * gridDim.y + blockIdx.y) * bytes);
     log_sums = reinterpret_cast<uint32_t*>(values + p.slot_rows * kRowVectors);
   }
 
@@ -69,21 +73,20 @@ class Slot {
   template <int Lanes>
   __device__ void write_log_sum(int row, float log_sum) const {
     const uint32_t word = Cell::encode(__float_as_uint(log_sum));
-    auto* places = reinterpret_cast<uint4*>(log_sums + row * kRowVectors);
-#pragma unroll
-    for (int nth = lane() % Lanes; nth < kRowVectors / 4; nth += Lanes) {
-      store_relaxed(places + nth, uint4{word, word, word, word});
-    }
+    auto* places = reinterpret_cast<uint4*>(log_sums + row * kRowLines);
+    const int nth = lane() % Lanes;
+    if (nth < kRowLines / 4) store_relaxed(places + nth, uint4{word, word, word, word});
   }
 
   // Read again until the cell `has_arrived`.
-  __device__ Cell read(int vector) const {
-    return {load_relaxed(values + vector), load_relaxed(log_sums + vector)};
+  __device__ Cell read(uint32_t vector) const {
+    return {load_relaxed(values + vector), load_relaxed(log_sums + vector / kLineVectors)};
   }
 
-  __device__ void clear(int vector) const {
+  // Once all the lanes of its line have read it.
+  __device__ void clear(uint32_t vector) const {
     store_relaxed(values + vector, uint4{});
-    store_relaxed(log_sums + vector, 0u);
+    if (vector % kLineVectors == 0) store_relaxed(log_sums + vector / kLineVectors, 0u);
   }
 
  private:

@@ -1,12 +1,16 @@
 """What the attention operations share."""
 
-from .._calls.call import Call
+import math
+
+from .._calls.call import Call, Facts
 from .._calls.declaration import Scale
 from .._calls.tracing import ceil_div
 from .._errors import ArgumentError
 
 MAX_TOKENS = 2**30  # of a sequence: the kernels add and subtract positions in 32 bits
 MOST_PAGES = 2**31 - 1  # a page's id is an int32
+PANEL_VALUES = 64  # that one TMA box spans: 128 bytes, the width of the swizzle
+_LEAST_BOX_TOKENS = 8  # a box must start where the swizzle's pattern does
 
 INT32 = ("int32",)
 SCALE = Scale(("fp32",), " | 1 | kv_heads")  # real value = stored value × scale
@@ -40,3 +44,14 @@ def scale_parameters(call: Call, *names: str) -> dict[str, float]:
         parameters[name] = call.option(name, 1.0)
         (parameters[f"{name}s_stride"],) = call.strides(name, 1)
     return parameters
+
+
+def tma_box_tokens(call: Call, facts: Facts, page_size: int, *names: str) -> int:
+    """How many tokens TMA moves at once, or 0 where the kernel must do without it."""
+    caches = [call.arrays[name] for name in names]
+    if not facts["uses_tma"] or any(0 in cache.shape for cache in caches):
+        return 0
+    if any(stride < 0 for cache in caches for stride in cache.strides):
+        return 0
+    tokens = math.gcd(page_size, facts["tile_tokens"])
+    return 0 if tokens % _LEAST_BOX_TOKENS else tokens

@@ -1,14 +1,16 @@
 """The launch of the kernel in cubinet/attention/tiled/, which serves prompts and many drafts."""
 
-import math
-
 from .._calls.call import Call, Facts, Launch, Tiling
 from .._calls.tracing import minimum
 from .._loader.scratch import SCRATCH_SIZES
-from ._attention import MAX_TOKENS, MOST_PAGES, reciprocal, scale_parameters
-
-_PANEL_VALUES = 64  # that one TMA box spans: 128 bytes, the width of the swizzle
-_LEAST_BOX_TOKENS = 8  # a box must start where the swizzle's pattern does
+from ._attention import (
+    MAX_TOKENS,
+    MOST_PAGES,
+    PANEL_VALUES,
+    reciprocal,
+    scale_parameters,
+    tma_box_tokens,
+)
 
 
 def plan_tiled(
@@ -27,7 +29,7 @@ def plan_tiled(
     scratch_bytes = (
         facts["scratch_header_bytes"] if call.options["batch_invariant"] else SCRATCH_SIZES[-1]
     )
-    box_tokens = _box_tokens(call, facts, page_size, k, v)
+    box_tokens = tma_box_tokens(call, facts, page_size, k, v)
     v_table = "v_page_table" if "v_page_table" in arrays else "page_table"
 
     values: dict[str, int | float] = {
@@ -63,7 +65,7 @@ def plan_tiled(
         # TMA moves only tokens that exist, so an unpaged map need not end with them. It then stays
         # the same from one prompt to the next.
         shape = pages, page_size or MAX_TOKENS, *arrays[name].shape[-2:]
-        box = 1, box_tokens, 1, _PANEL_VALUES
+        box = 1, box_tokens, 1, PANEL_VALUES
         tiling = Tiling(name, shape, (page, token, head), box, 128)
         tensor_maps[f"{side}_map"] = tiling if box_tokens else None
     for prefix, name in ("q", "q"), ("out", "out"), ("lse", "lse_out"), ("mask", "draft_mask"):
@@ -82,14 +84,3 @@ def plan_tiled(
         "lse": "lse_out",
     }
     return Launch(kernel, sm_count, scratch_bytes, pointers, values, tensor_maps)
-
-
-def _box_tokens(call: Call, facts: Facts, page_size: int, k: str, v: str) -> int:
-    """How many tokens TMA moves at once, or 0 where the kernel must do without it."""
-    caches = call.arrays[k], call.arrays[v]
-    if not facts["uses_tma"] or any(0 in cache.shape for cache in caches):
-        return 0
-    if any(stride < 0 for cache in caches for stride in cache.strides):
-        return 0
-    tokens = math.gcd(page_size, facts["tile_tokens"])
-    return 0 if tokens % _LEAST_BOX_TOKENS else tokens

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cubinet/arch.cuh>
+#include <cubinet/named_barrier.cuh>
 #include <cubinet/types.cuh>
 
 static_assert(cubinet::detail::kIsSm90a, "<cubinet/roles.cuh> needs the target sm_90a");
@@ -23,18 +24,5 @@ __device__ __forceinline__ bool is_elected() {
                : "=r"(elected));
   return elected;
 }
-
-// One of a block's barriers 1 to 15, which `Threads` threads reach; __syncthreads() has number 0.
-template <int Threads>
-struct NamedBarrier {
-  int number;
-
-  __device__ __forceinline__ void arrive() const {
-    asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(Threads) : "memory");
-  }
-  __device__ __forceinline__ void arrive_and_wait() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(Threads) : "memory");
-  }
-};
 
 }  // namespace cubinet::detail

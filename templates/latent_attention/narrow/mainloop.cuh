@@ -1,57 +1,83 @@
-// The main loop for 16 or 32 rows. All eight warps load and multiply, in step with each other.
+// The main loop for 16 or 32 rows, as the producers and the consumers run it.
 #pragma once
 
+#include "../combine.cuh"
 #include "scores.cuh"
 #include "softmax.cuh"
 #include "values.cuh"
 
 namespace cubinet::latent::narrow {
 
-template <class Variant, int Rows>
-__device__ void Config<Variant, Rows>::attend_range(const Params& p, SharedMemory& smem) {
-  // A step is planned, loaded and multiplied this many rounds apart. One round's copies are one
-  // group: the ids of the step that it plans, and the rows of the one that it loads.
-  constexpr int kAhead = kStages - 1;
-
+// A round's copies are one group: the rows of the step that it loads, and the ids of a later one.
+template <class C>
+__device__ void produce(const Params& p, Shared<C>& smem, int warp) {
+  constexpr int kInFlight = C::kStages - 2;  // groups, besides the one that is waited for
   auto& pipeline = smem.pipeline;
-  const int warp = warp_index();
-  const float scale = logit_scale(p);
-  const auto policy = p.is_read_once ? CachePolicy::evict_first() : CachePolicy::evict_normal();
-  ScoreProduct<Config> scores(warp);
-  Softmax<Config> softmax;
-  ValueProduct<Config> values(warp);
+  const bool is_planner = warp == C::kPlannerWarp;
+  const CachePolicy policy = policy_for(p);
+  Planner<C> planner{};
+  if (is_planner) pipeline.start_range(p, planner);
 
 #pragma unroll 1
-  for (int nth = -2 * kAhead;; ++nth) {
-    wait_copies<kAhead - 1>();
-    __syncthreads();
-    if (nth >= -kAhead) {
-      load_step(p, pipeline.step(nth + kAhead), pipeline.stage(nth + kAhead), warp, policy);
+  for (int nth = -kInFlight - 1;; ++nth) {
+    if (nth >= C::kStages) {
+      smem.used(nth).arrive_and_wait();
+      if (pipeline.kind_of(nth - C::kStages) == StepKind::kEnd) return;
     }
-    if (warp == kPlannerWarp) pipeline.planner.plan(p, pipeline.step(nth + 2 * kAhead));
+    if (nth >= 0) load_step(p, pipeline.step(nth), pipeline.stage(nth), warp - C::kWarps, policy);
+    if (is_planner) planner.plan(p, pipeline.step(nth + kInFlight + 1), pipeline.duty);
     commit_copies();
-    if (nth < 0) continue;
-
-    const Step<Config>& step = pipeline.step(nth);
-    if (warp_uniform(step.kind == StepKind::kTile)) {
-      scores.multiply(pipeline.stage(nth), smem);
-      __syncthreads();
-      softmax.weigh(p, step, scale, smem);
-      __syncthreads();
-      values.multiply(pipeline.stage(nth), smem);
-      continue;
+    wait_copies<kInFlight>();
+    smem.sync_producers();  // for the ids
+    const int arrived = nth - kInFlight;
+    if (arrived == 0 || (arrived > 0 && pipeline.kind_of(arrived - 1) != StepKind::kEnd)) {
+      smem.loaded(arrived).arrive();
     }
-    if (nth > 0) {
-      const Split& ended = pipeline.step(nth - 1).split;
-      softmax.close(p, ended, smem);
-      __syncthreads();
-      values.store(p, ended, smem);
-      if (warp_uniform(ended.combines > 0)) combine_own_splits<Config>(p, ended);
-    }
-    if (warp_uniform(step.kind == StepKind::kEnd)) return;
-    scores.read_queries(pipeline.stage(nth));
-    softmax.start(p, step.split);
   }
+}
+
+template <class C>
+__device__ void consume(const Params& p, Shared<C>& smem, int warp) {
+  auto& pipeline = smem.pipeline;
+  const float scale = logit_scale(p);
+  ScoreProduct<C> scores(warp);
+  Softmax<C> softmax;
+  uint32_t nth = 0;
+  auto next_step = [&] {
+    smem.used(nth++).arrive();
+    smem.loaded(nth).arrive_and_wait();
+    return pipeline.kind_of(nth);
+  };
+
+  smem.loaded(nth).arrive_and_wait();
+  if (pipeline.kind_of(nth) == StepKind::kEnd) return smem.used(nth).arrive();
+#pragma unroll 1
+  for (StepKind kind = StepKind::kQueries; kind != StepKind::kEnd;) {
+    scores.read_queries(pipeline.stage(nth));
+    softmax.start(p, pipeline.step(nth).split);
+    ValueProduct<C> values(warp);
+#pragma unroll 1
+    while ((kind = next_step()) == StepKind::kTile) {
+      scores.multiply(pipeline.stage(nth), smem);
+      smem.sync_consumers();
+      softmax.weigh(p, pipeline.step(nth), scale, smem);
+      smem.sync_consumers();
+      values.multiply(pipeline.stage(nth), smem);
+    }
+    if (kind == StepKind::kEnd) smem.used(nth).arrive();  // early, so that the next claim overlaps
+
+    const Split& split = pipeline.step(nth - 1).split;
+    softmax.close(p, split, smem);
+    smem.sync_consumers();
+    values.store(p, split, smem);
+    if (warp_uniform(split.combines > 0)) combine_own_splits<C, C::kWarps * kLanes>(p, split);
+  }
+}
+
+template <class Variant, int Rows>
+__device__ void Config<Variant, Rows>::attend_range(const Params& p, SharedMemory& smem) {
+  const int warp = warp_index();
+  warp < kWarps ? consume(p, smem, warp) : produce(p, smem, warp);
 }
 
 }  // namespace cubinet::latent::narrow

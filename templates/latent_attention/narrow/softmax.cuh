@@ -2,6 +2,7 @@
 // each 16.
 #pragma once
 
+#include "../epilogue.cuh"
 #include "config.cuh"
 
 namespace cubinet::latent::narrow {
@@ -52,7 +53,7 @@ class Softmax {
   }
 
  private:
-  static constexpr int kRowLanes = C::kThreads / 16;
+  static constexpr int kRowLanes = C::kWarps * kLanes / 16;
   static constexpr int kPairs = C::kTokens / (2 * kRowLanes);  // of a lane's tokens
 
   OnlineSoftmax<C::kRowTiles> state;

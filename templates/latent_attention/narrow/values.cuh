@@ -1,9 +1,11 @@
 // P·V by mma.sync. A warp accumulates an eighth of the latent's dimensions, for all the rows.
 #pragma once
 
+#include <cubinet/attention/tile_address.cuh>
 #include <cubinet/matrix_load.cuh>
 #include <cubinet/mma.cuh>
 
+#include "../epilogue.cuh"
 #include "config.cuh"
 
 namespace cubinet::latent::narrow {
@@ -14,7 +16,7 @@ class ValueProduct {
   __device__ explicit ValueProduct(int warp) : first_dim(warp * kWarpDims) {}
 
   __device__ void multiply(uint32_t stage_smem, const Shared<C>& smem) {
-    const int own = threadIdx.x % kLanes;
+    const int own = threadIdx.x % kLanes, own_dim = first_dim + (C::kQuantized ? 0 : own / 16 * 8);
 #pragma unroll
     for (int m = 0; m < C::kRowTiles; ++m) {
       const float factors[] = {factor(smem, m, 0), factor(smem, m, 1)};
@@ -31,7 +33,8 @@ class ValueProduct {
       }
 #pragma unroll
       for (int dim = 0; dim < kWarpDims; dim += 16) {
-        const uint4 values = read_values(stage_smem, token, first_dim + dim);
+        const uint4 values = read_values(tile_address<Tile>(
+            stage_smem, own % 16, kValueBytes * own_dim, token, kValueBytes * dim));
 #pragma unroll
         for (int m = 0; m < C::kRowTiles; ++m) {
           auto* sums = reinterpret_cast<float (*)[4]>(output[m] + dim / 2);
@@ -42,19 +45,18 @@ class ValueProduct {
     }
   }
 
-  // Leaves the accumulators ready for the next split.
-  __device__ void store(const Params& p, const Split& split, const Shared<C>& smem) {
+  __device__ void store(const Params& p, const Split& split, const Shared<C>& smem) const {
     constexpr Columns kOrder = C::kQuantized ? Columns::kInterleaved : Columns::kPaired;
 #pragma unroll
     for (int m = 0; m < C::kRowTiles; ++m) {
       store_rows<C, kOrder>(p, split, 16 * m, first_dim, output[m],
                             {factor(smem, m, 0), factor(smem, m, 1)});
-#pragma unroll
-      for (float& value : output[m]) value = 0;
     }
   }
 
  private:
+  using Tile = typename C::TokenTile;
+  static constexpr int kValueBytes = sizeof(typename C::Cache);
   static constexpr int kWarpDims = C::kLatentDim / C::kWarps;
 
   const int first_dim;
@@ -66,18 +68,16 @@ class ValueProduct {
 
   // The operands for 16 tokens and 16 dimensions: x and y for eight of these, z and w for the
   // others. ldmatrix transposes pairs of bytes, so an 8-bit cache gives the even and the odd ones.
-  __device__ static uint4 read_values(uint32_t stage_smem, int token, int dim) {
-    const int own = threadIdx.x % kLanes;
+  __device__ static uint4 read_values(uint32_t own_smem) {
     if constexpr (C::kQuantized) {
       uint32_t stored[2];
-      load_matrices_transposed(stored, stage_smem + C::TokenTile::offset(token + own % 16, dim));
+      load_matrices_transposed(stored, own_smem);
       const uint2 first = widen_to_f16<e4m3>(__byte_perm(stored[0], 0, 0x3120));
       const uint2 second = widen_to_f16<e4m3>(__byte_perm(stored[1], 0, 0x3120));
       return {first.x, second.x, first.y, second.y};
     } else {
       uint32_t values[4];
-      load_matrices_transposed(
-          values, stage_smem + C::TokenTile::offset(token + own % 16, 2 * (dim + own / 16 * 8)));
+      load_matrices_transposed(values, own_smem);
       return {values[0], values[1], values[2], values[3]};
     }
   }

@@ -5,10 +5,11 @@
 // memory room for a third stage.
 #pragma once
 
+#include <cubinet/cluster.cuh>
 #include <cubinet/roles.cuh>
 
-#include "../kernel.cuh"
 #include "../loader.cuh"
+#include "../pipeline.cuh"
 
 namespace cubinet::latent::wide {
 
@@ -24,6 +25,8 @@ struct alignas(1024) Shared {
   Pipeline<C> pipeline;
   // For each stage: those that rescale the output after a tile, or normalise it at a split's end.
   float factors[C::kStages][C::kRows];
+  Planner<C> planner;
+  uint64_t barriers[C::kStages];
   float scale;  // of the logits; the score warps have no register for it
 
   // A tile's weights take the place of its rope parts, which only the scores need.
@@ -31,11 +34,18 @@ struct alignas(1024) Shared {
     return pipeline.stage(nth) + C::TokenTile::offset(0, 2 * C::kLatentDim);
   }
 
-  // The value warps arrive at the first when a step's rows have come, and the score warps at the
-  // second when they are done with them.
-  using Handover = detail::NamedBarrier<C::kThreads>;
-  __device__ static Handover loaded(uint32_t nth) { return {int(1 + nth % C::kStages)}; }
-  __device__ static Handover scored(uint32_t nth) { return {int(4 + nth % C::kStages)}; }
+  // A phase ends when a step's rows have come. Each value warp arrives for itself and for its
+  // lanes.
+  static constexpr int kArrivals = C::kLoaderWarps * (1 + kLanes);
+  __device__ Barrier loaded(uint32_t nth) const {
+    return {shared_address(&barriers[nth % C::kStages])};
+  }
+  __device__ static Parity phase(uint32_t nth) { return {nth / C::kStages % 2}; }
+
+  // The score warps arrive when they are done with a step.
+  __device__ static detail::NamedBarrier<C::kThreads> scored(uint32_t nth) {
+    return {int(1 + nth % C::kStages)};
+  }
   __device__ static void sync_score_warps() {
     detail::NamedBarrier<kGroupThreads>{7}.arrive_and_wait();
   }
@@ -44,7 +54,9 @@ struct alignas(1024) Shared {
   }
 };
 
-template <class Variant>
+// The blocks of a cluster belong to neighbouring teams, and claim one range together. Since they
+// lie on the same side of L2, a token that both read crosses to the other side no more than once.
+template <class Variant, int ClusterBlocks>
 struct Config : Variant {
   using SharedMemory = Shared<Config>;
   using Staged = typename Variant::Query;  // an 8-bit cache is widened in shared memory
@@ -61,12 +73,26 @@ struct Config : Variant {
 
   static constexpr int kThreads = 3 * kGroupThreads;
   static constexpr int kLoaderWarps = 2 * kGroupWarps;  // they come first
-  static constexpr int kPlannerWarp = 0;
+  static constexpr int kPlannerWarp = kLoaderWarps - 1;
+  static constexpr int kClusterBlocks = ClusterBlocks;
+  static constexpr bool kUsesTma = sizeof(typename Variant::Cache) == 2;
 
   // A value thread needs 154 for its 128 accumulators, and the score threads get what is left.
   static constexpr int kLaunchRegisters = 168;
   static constexpr int kValueRegisters = 160;
   static constexpr int kScoreRegisters = 3 * kLaunchRegisters - 2 * kValueRegisters;
+
+  // Synchronises the cluster, and returns whether its first block's claim stands for a range.
+  __device__ static bool share_claim(Pipeline<Config>& pipeline) {
+    if constexpr (kClusterBlocks > 1) {
+      sync_cluster();
+      if (threadIdx.x == 0 && cluster_rank() > 0) pipeline.claim = *in_block(0, &pipeline.claim);
+      sync_cluster();
+    } else {
+      __syncthreads();
+    }
+    return warp_uniform(pipeline.claim < gridDim.x);
+  }
 
   __device__ static void attend_range(const Params& p, SharedMemory& smem);
 };

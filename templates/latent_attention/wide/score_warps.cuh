@@ -7,6 +7,7 @@
 #include <cubinet/mma.cuh>
 #include <cubinet/wgmma.cuh>
 
+#include "../epilogue.cuh"
 #include "config.cuh"
 
 namespace cubinet::latent::wide {
@@ -18,10 +19,12 @@ class ScoreWarps {
 
   __device__ void run(const Params& p) {
     if (threadIdx.x == C::kThreads - 1) smem.scale = logit_scale(p);
-    smem.loaded(nth).arrive_and_wait();
+    smem.sync_score_warps();
+    smem.loaded(nth).wait(smem.phase(nth));
 #pragma unroll 1
-    while (warp_uniform(step().kind != StepKind::kEnd)) {
+    while (smem.pipeline.kind_of(nth) != StepKind::kEnd) {
       read_queries();
+      smem.sync_score_warps();
       OnlineSoftmax<2> softmax;
 #pragma unroll 1
       while (next_step() == StepKind::kTile) weigh_tile(p, softmax);
@@ -35,18 +38,26 @@ class ScoreWarps {
 
   Shared<C>& smem;
   uint32_t nth = 0;
+  bool is_holding_back = false;  // the step before, from the value warps
   uint32_t queries[C::kLatentDim / 16][4];
 
   __device__ const Step<C>& step() const { return smem.pipeline.step(nth); }
   __device__ static int first_row() { return opaque(threadIdx.x) / kLanes % kGroupWarps * 16; }
   __device__ static int own_row(int r) { return first_row() + lane() / 4 + 8 * r; }
 
+  // If the next tile is there, its Q·Kᵀ goes first, and this step's P·V runs during its softmax.
+  // Otherwise memory is the limit, and the sooner this stage is free the better.
   __device__ StepKind next_step() {
-    fence_async_shared();  // for the weights
-    smem.scored(nth++).arrive();
-    smem.loaded(nth).arrive_and_wait();
-    fence_async_shared();  // for the rows, on behalf of the warps that still have copies under way
-    return StepKind(warp_uniform(int(step().kind)));
+    ++nth;
+    is_holding_back = warp_uniform(smem.loaded(nth).test(smem.phase(nth))) &&
+                      smem.pipeline.kind_of(nth) == StepKind::kTile;
+    // It covers the weights, and the rows for the warps that still have copies under way.
+    fence_async_shared();
+    if (is_holding_back) return StepKind::kTile;
+    smem.scored(nth - 1).arrive();
+    smem.loaded(nth).wait(smem.phase(nth));
+    fence_async_shared();
+    return smem.pipeline.kind_of(nth);
   }
 
   __device__ void read_queries() {
@@ -56,6 +67,7 @@ class ScoreWarps {
       *reinterpret_cast<uint4*>(smem.q_rope + own_rows + byte) =
           *shared_pointer<uint4>(smem.rope_panel(nth) + own_rows + byte);
     }
+    fence_async_shared();
     const int row = first_row() + lane() % 16, column = lane() / 16 * 8;
 #pragma unroll
     for (int dim = 0; dim < C::kLatentDim; dim += 16) {
@@ -69,6 +81,7 @@ class ScoreWarps {
     tiled::Scores<C> scores;
     const bool is_special = needs_rules(p, smem.scale);
     start_scores(scores);
+    if (is_holding_back) smem.scored(nth - 1).arrive();
     float scale = smem.scale;
     wait_wgmmas<0>(scores.values);
     if (__builtin_expect(is_special, false)) {
@@ -101,7 +114,7 @@ class ScoreWarps {
   }
 
   // wgmma cannot use a thread's first 24 registers, and the rest hold all but 16 dimensions of Q.
-  // So these go through mma.sync, while the tensor cores are still busy with the last P·V.
+  // So these go through mma.sync.
   __device__ void multiply_first_slice(uint32_t stage_smem, tiled::Scores<C>& scores) const {
     const int own = lane();
     const uint32_t own_smem =
@@ -120,8 +133,7 @@ class ScoreWarps {
   // Whether a token is absent or hidden from some row, or the scale cannot wait until after the
   // max.
   __device__ bool needs_rules(const Params& p, float scale) const {
-    const int2 ids = reinterpret_cast<const int2*>(step().ids)[lane()];
-    const bool is_plain = step().is_present(p, ids.x) & step().is_present(p, ids.y) & scale > 0 &
+    const bool is_plain = step().are_own_tokens_present(p) & scale > 0 &
                           step().first_token + C::kTokens <= step().split.seen_by(p, 0);
     return !warp_uniform(is_plain);
   }

@@ -4,7 +4,8 @@
 
 #include <cubinet/wgmma.cuh>
 
-#include "config.cuh"
+#include "../epilogue.cuh"
+#include "tma.cuh"
 
 namespace cubinet::latent::wide {
 
@@ -28,6 +29,7 @@ class ValueWarps {
 
  private:
   static constexpr int kGroupDims = C::kLatentDim / 2;
+  static constexpr bool kWidens = sizeof(typename C::Cache) == 1;
 
   Shared<C>& smem;
   int nth = -C::kStages - 2;  // the steps below 0 only fill the pipeline
@@ -36,9 +38,7 @@ class ValueWarps {
   __device__ static int first_row() { return warp() % kGroupWarps * 16; }
   __device__ static int first_dim() { return warp() / kGroupWarps * kGroupDims; }
 
-  __device__ StepKind kind_of(uint32_t step) const {
-    return StepKind(warp_uniform(int(smem.pipeline.step(step).kind)));
-  }
+  __device__ StepKind kind_of(uint32_t step) const { return smem.pipeline.kind_of(step); }
   __device__ float factor(int r) const {
     return smem.factors[uint32_t(nth) % C::kStages][first_row() + lane() / 4 + 8 * r];
   }
@@ -51,27 +51,36 @@ class ValueWarps {
     do {
       wait_copies<2>();  // the ids of the step to load
       smem.sync_value_warps();
-      const int loaded = nth++ + C::kStages;
-      if (loaded >= 0) load_step(p, pipeline.step(loaded), pipeline.stage(loaded), warp());
+      const int next = nth++ + C::kStages;
+      if (next == 0 || (next > 0 && kind_of(next - 1) != StepKind::kEnd)) load(p, next);
+      __syncwarp();
       commit_copies();
-      if (loaded == 1 || (loaded > 1 && kind_of(loaded - 2) != StepKind::kEnd)) {
-        hand_over(loaded - 1);
-      }
       if (warp_uniform(warp() == C::kPlannerWarp)) {
-        pipeline.planner.plan(p, pipeline.step(loaded + 2));
+        smem.planner.plan(p, pipeline.step(next + 2), pipeline.duty);
       }
       commit_copies();
+      if constexpr (kWidens) {
+        if (next > 0 && kind_of(next - 1) == StepKind::kTile) widen(next - 1);
+      }
     } while (nth < 0);
     smem.scored(nth).arrive_and_wait();
     return kind_of(nth);
   }
 
-  __device__ void hand_over(uint32_t step) const {
-    wait_copies<2>();
-    if constexpr (sizeof(typename C::Cache) == 1) {
-      if (kind_of(step) == StepKind::kTile) TokenRows<C>(smem.pipeline.stage(step), warp()).widen();
-    }
-    smem.loaded(step).arrive();
+  __device__ void load(const Params& p, uint32_t step) const {
+    if (C::kUsesTma && p.box_tokens && load_by_tma(p, smem, step, warp())) return;
+    load_step(p, smem.pipeline.step(step), smem.pipeline.stage(step), warp(), policy_for(p));
+    if (kWidens && kind_of(step) == StepKind::kTile) return;
+    smem.loaded(step).arrive_after_copies();
+    if (lane() == 0) smem.loaded(step).arrive();
+  }
+
+  // For the step that was loaded before the last.
+  __device__ void widen(uint32_t step) const {
+    wait_copies<3>();
+    TokenRows<C>(smem.pipeline.stage(step), warp()).widen();
+    __syncwarp();
+    if (lane() == 0) smem.loaded(step).arrive(1 + kLanes);
   }
 
   __device__ void multiply(float (&output)[kGroupDims / 2]) const {

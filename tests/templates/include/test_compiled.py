@@ -57,6 +57,7 @@ ATTENTION = {
     "scratch": "STG.E.128.STRONG.GPU",
     "segment": "ATOMG.E.INC.STRONG.GPU",
     "softmax": "MUFU.LG2",
+    "tile_address": "LOP3.LUT",
     "vector": "STG.E.128",
 }
 

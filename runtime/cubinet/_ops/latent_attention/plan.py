@@ -2,10 +2,19 @@
 
 from collections.abc import Mapping
 
-from ..._calls.call import Call, Facts, Launch
+from ..._calls.call import Call, Facts, Launch, Tiling
 from ..._calls.tracing import ceil_div, maximum, minimum
-from .._attention import MAX_TOKENS, MOST_PAGES, dtype_axes, reciprocal
+from .._attention import (
+    MAX_TOKENS,
+    MOST_PAGES,
+    PANEL_VALUES,
+    dtype_axes,
+    reciprocal,
+    tma_box_tokens,
+)
 from .schedule import Problem, schedule
+
+_CACHES = {"latent": "latent_cache", "rope": "rope_cache"}
 
 
 def variant(call: Call) -> Mapping[str, object] | None:
@@ -20,6 +29,10 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     table = "token_indices" if "token_indices" in call.arrays else "page_table"
     heads, packed_queries = call.sizes["heads"], call.arrays["q_latent"].shape[0]
     most_queries = call.option("max_q_len", MAX_TOKENS)
+    places = _token_places(call)
+    box_tokens = tma_box_tokens(call, kernels[work.kernel], places["page_size"], *_CACHES.values())
+    if places["is_sparse"]:
+        box_tokens = 0
     values = {
         **work.parameters,
         "sequences": call.sizes["batch"],
@@ -30,18 +43,19 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         "scale": call.options["scale"],
         "kv_scale": call.option("kv_scale", 1.0),
         "table_stride": call.strides(table, 1)[0],
-        **_token_places(call),
+        "box_tokens": box_tokens,
+        **places,
         **_row_strides(call),
     }
     pointers = {
         **{name: name for name in ("q_latent", "q_rope", "out", "seq_lens", "cu_q_lens")},
         "table": table,
-        "latent": "latent_cache",
-        "rope": "rope_cache",
+        **_CACHES,
         "kv_scales": "kv_scale",
         "lse": "lse_out",
     }
-    return Launch(work.kernel, work.grid, work.scratch_bytes, pointers, values)
+    maps = {f"{part}_map": _tiling(call, name, box_tokens) for part, name in _CACHES.items()}
+    return Launch(work.kernel, work.grid, work.scratch_bytes, pointers, values, maps)
 
 
 def _is_packed(call: Call) -> bool:
@@ -85,6 +99,16 @@ def _token_places(call: Call) -> dict[str, int]:
         **call.named_strides("latent_cache", "latent", "page token", in_bytes=True),
         **call.named_strides("rope_cache", "rope", "page token", in_bytes=True),
     }
+
+
+def _tiling(call: Call, name: str, box_tokens: int) -> Tiling | None:
+    """TMA moves only tokens that exist, so a map without pages need not end with them."""
+    if not box_tokens:
+        return None
+    pages, _, dim = call.arrays[name].shape
+    shape = minimum(pages, MOST_PAGES), call.sizes.get("page_size", MAX_TOKENS), dim
+    strides = call.strides(name, 2, in_bytes=True)
+    return Tiling(name, shape, strides, (1, box_tokens, PANEL_VALUES), 128)
 
 
 def _row_strides(call: Call) -> dict[str, int]:

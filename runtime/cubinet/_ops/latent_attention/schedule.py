@@ -33,15 +33,16 @@ class Schedule(NamedTuple):
 
 
 def schedule(problem: Problem, kernels: Mapping[str, Facts], sm_count: int) -> Schedule:
-    by_height = sorted(kernels, key=lambda name: kernels[name]["rows"])
+    singles = (name for name, facts in kernels.items() if facts["cluster_blocks"] == 1)
+    by_height = sorted(singles, key=lambda name: kernels[name]["rows"])
     kernel = next((k for k in by_height if kernels[k]["rows"] >= problem.rows), by_height[-1])
     facts = kernels[kernel]
     tile_rows, header_bytes = facts["rows"], facts["scratch_header_bytes"]
 
     # Each block has two slots for partial results, or two runs of them with batch_invariant.
-    slot_rows = minimum(problem.rows, tile_rows) if problem.is_exact else tile_rows
-    if problem.is_invariant:
-        slot_rows = tile_rows
+    slot_rows = tile_rows
+    if problem.is_exact and not problem.is_invariant:
+        slot_rows = minimum(ceil_div(problem.rows, 4) * 4, tile_rows)
     block_bytes = 2 * slot_rows * facts["slot_row_bytes"]
     room = (SCRATCH_SIZES[-1] - header_bytes) // block_bytes
     blocks = minimum(min(max(sm_count, 2), facts["max_blocks"]), room)
@@ -50,6 +51,8 @@ def schedule(problem: Problem, kernels: Mapping[str, Facts], sm_count: int) -> S
     most_teams = minimum(min(_MOST_TEAMS, facts["max_teams"]), blocks // 2)
     teams = _largest_divisor(ceil_div(problem.least_rows, tile_rows), most_teams)
     ranges = blocks // teams
+    if f"{kernel}_pairs" in kernels and teams % 2 == 0:
+        kernel += "_pairs"
     parameters = {
         "ranges_reciprocal": 2**32 // ranges + 1,
         "item_overhead": _ITEM_OVERHEAD,

@@ -1,9 +1,9 @@
 // Addresses in a swizzled tile, in the form that takes the fewest registers.
 #pragma once
 
-#include <cubinet/types.cuh>
+#include <cubinet/swizzle.cuh>
 
-namespace cubinet::decode {
+namespace cubinet::attention {
 
 // Equals `tile_smem + Tile::offset(lane_row + row, lane_byte + byte)`, provided that the tile
 // starts at a multiple of 128, `row` is a multiple of 8, and `lane_byte` and `byte` have no bit in
@@ -17,4 +17,4 @@ __device__ __forceinline__ uint32_t tile_address(uint32_t tile_smem, int lane_ro
          Tile::offset(row, byte - column);
 }
 
-}  // namespace cubinet::decode
+}  // namespace cubinet::attention
