@@ -77,6 +77,19 @@ __device__ void load_queries(const Params& p, const Task& task, const QueryRows<
   rows.start(is_needed ? latent : nullptr, is_needed ? rope : nullptr);
 }
 
+struct TokenAddresses {
+  const char* latent;
+  const char* rope;
+};
+
+__device__ __forceinline__ TokenAddresses addresses_of(const Params& p, int page, int slot) {
+  auto address = [&](const void* pool, int64_t page_stride, int64_t token_stride) {
+    return static_cast<const char*>(pool) + along(page_stride, page) + along(token_stride, slot);
+  };
+  return {address(p.latent, p.latent_page_stride, p.latent_token_stride),
+          address(p.rope, p.rope_page_stride, p.rope_token_stride)};
+}
+
 template <class C>
 __device__ void load_tokens(const Params& p, const Step<C>& step, const TokenRows<C>& rows,
                             CachePolicy policy) {
@@ -84,12 +97,9 @@ __device__ void load_tokens(const Params& p, const Step<C>& step, const TokenRow
   const int place = p.is_sparse ? id : step.first_token + rows.own_row();
   const int pages_before = Divisor{p.page_size, p.page_reciprocal}.quotient(place);
   const int page = p.is_sparse ? pages_before : id, slot = place - pages_before * p.page_size;
-  auto address = [&](const void* pool, int64_t page_stride, int64_t token_stride) {
-    const char* row = static_cast<const char*>(pool) + along(page_stride, page);
-    return step.is_present(p, id) ? row + along(token_stride, slot) : nullptr;
-  };
-  rows.start(address(p.latent, p.latent_page_stride, p.latent_token_stride),
-             address(p.rope, p.rope_page_stride, p.rope_token_stride), policy);
+  const TokenAddresses row = addresses_of(p, page, slot);
+  const bool is_present = step.is_present(p, id);
+  rows.start(is_present ? row.latent : nullptr, is_present ? row.rope : nullptr, policy);
 }
 
 // Tokens that are read once should not push anything else out of L2.

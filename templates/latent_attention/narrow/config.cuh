@@ -6,6 +6,7 @@
 #include <cubinet/named_barrier.cuh>
 
 #include "../loader.cuh"
+#include "../operands.cuh"
 #include "../pipeline.cuh"
 
 namespace cubinet::latent::narrow {
@@ -39,10 +40,10 @@ struct Config : Variant {
   using typename Variant::Query;
   using SharedMemory = Shared<Config>;
 
-  // An 8-bit cache stays so in shared memory. It widens to fp16 in registers, exactly and cheaply.
+  // An 8-bit cache stays so in shared memory, and is widened in registers.
   static constexpr bool kQuantized = sizeof(Cache) == 1;
   using Staged = Cache;
-  using Operand = conditional<kQuantized, f16, Query>;
+  using Operand = OperandOf<Variant>;
 
   static constexpr int kRows = Rows;
   static constexpr int kRowTiles = Rows / 16;

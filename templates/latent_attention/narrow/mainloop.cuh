@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../combine.cuh"
+#include "l2_prefetch.cuh"
 #include "scores.cuh"
 #include "softmax.cuh"
 #include "values.cuh"
@@ -38,6 +39,7 @@ __device__ void produce(const Params& p, Shared<C>& smem, int warp) {
 
 template <class C>
 __device__ void consume(const Params& p, Shared<C>& smem, int warp) {
+  prefetch_first_tokens<C>(p, warp);
   auto& pipeline = smem.pipeline;
   const float scale = logit_scale(p);
   ScoreProduct<C> scores(warp);

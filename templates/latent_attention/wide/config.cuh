@@ -9,6 +9,7 @@
 #include <cubinet/roles.cuh>
 
 #include "../loader.cuh"
+#include "../operands.cuh"
 #include "../pipeline.cuh"
 
 namespace cubinet::latent::wide {
@@ -27,7 +28,7 @@ struct alignas(1024) Shared {
   float factors[C::kStages][C::kRows];
   Planner<C> planner;
   uint64_t barriers[C::kStages];
-  float scale;  // of the logits; the score warps have no register for it
+  float scales[kGroupWarps];  // from a score to a logit; the score warps have no register for it
 
   // A tile's weights take the place of its rope parts, which only the scores need.
   __device__ uint32_t rope_panel(uint32_t nth) const {
@@ -59,7 +60,7 @@ struct alignas(1024) Shared {
 template <class Variant, int ClusterBlocks>
 struct Config : Variant {
   using SharedMemory = Shared<Config>;
-  using Staged = typename Variant::Query;  // an 8-bit cache is widened in shared memory
+  using Staged = OperandOf<Variant>;  // an 8-bit cache is widened in shared memory
 
   static constexpr int kRows = 64;
   static constexpr int kTokens = 64;

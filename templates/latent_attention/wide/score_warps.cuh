@@ -1,6 +1,7 @@
 // The warpgroup that computes Q·Kᵀ by wgmma, and the softmax.
 #pragma once
 
+#include <cubinet/attention/tile_address.cuh>
 #include <cubinet/attention/tiled/weigh.cuh>
 #include <cubinet/fences.cuh>
 #include <cubinet/matrix_load.cuh>
@@ -18,13 +19,10 @@ class ScoreWarps {
   __device__ explicit ScoreWarps(Shared<C>& smem) : smem(smem) {}
 
   __device__ void run(const Params& p) {
-    if (threadIdx.x == C::kThreads - 1) smem.scale = logit_scale(p);
-    smem.sync_score_warps();
     smem.loaded(nth).wait(smem.phase(nth));
 #pragma unroll 1
     while (smem.pipeline.kind_of(nth) != StepKind::kEnd) {
-      read_queries();
-      smem.sync_score_warps();
+      read_queries(p);
       OnlineSoftmax<2> softmax;
 #pragma unroll 1
       while (next_step() == StepKind::kTile) weigh_tile(p, softmax);
@@ -34,15 +32,17 @@ class ScoreWarps {
   }
 
  private:
-  using Query = typename C::Query;
+  using Operand = typename C::Staged;
+  static constexpr int kSlices = (C::kLatentDim + C::kRopeDim) / 16;  // of 16 dimensions each
 
   Shared<C>& smem;
   uint32_t nth = 0;
   bool is_holding_back = false;  // the step before, from the value warps
-  uint32_t queries[C::kLatentDim / 16][4];
+  uint32_t queries[kSlices][4];
 
   __device__ const Step<C>& step() const { return smem.pipeline.step(nth); }
   __device__ static int first_row() { return opaque(threadIdx.x) / kLanes % kGroupWarps * 16; }
+  __device__ float& own_scale() const { return smem.scales[first_row() / 16]; }
   __device__ static int own_row(int r) { return first_row() + lane() / 4 + 8 * r; }
 
   // If the next tile is there, its Q·Kᵀ goes first, and this step's P·V runs during its softmax.
@@ -60,29 +60,49 @@ class ScoreWarps {
     return smem.pipeline.kind_of(nth);
   }
 
-  __device__ void read_queries() {
-    const uint32_t own_rows = PanelTile::offset(first_row(), 0) + 16 * lane();
+  // The rope part goes on to a place of its own in shared memory.
+  __device__ void read_queries(const Params& p) {
+    const int row = first_row() + lane() % 16, byte = lane() / 16 * 16;
+    auto place = [&](uint32_t slice) {
+      return tile_address<typename C::QueryTile>(smem.pipeline.stage(nth), row, byte, 0,
+                                                 32 * slice);
+    };
+    const float factor = convert_in_place(place);
 #pragma unroll
-    for (int byte = 0; byte < PanelTile::offset(16, 0); byte += 16 * kLanes) {
-      *reinterpret_cast<uint4*>(smem.q_rope + own_rows + byte) =
-          *shared_pointer<uint4>(smem.rope_panel(nth) + own_rows + byte);
+    for (int slice = 0; slice < kSlices; ++slice) load_matrices(queries[slice], place(slice));
+    if (lane() == 0) own_scale() = factor * logit_scale(p);
+#pragma unroll
+    for (int dim = 0; dim < C::kRopeDim; dim += 16) {
+      store_matrices(tile_address<PanelTile>(shared_address(smem.q_rope), row, byte, 0, 2 * dim),
+                     queries[(C::kLatentDim + dim) / 16]);
     }
     fence_async_shared();
-    const int row = first_row() + lane() % 16, column = lane() / 16 * 8;
-#pragma unroll
-    for (int dim = 0; dim < C::kLatentDim; dim += 16) {
-      load_matrices(queries[dim / 16], smem.pipeline.stage(nth) +
-                                           C::QueryTile::offset(row, 2 * (dim % 64 + column)) +
-                                           dim / 64 * C::QueryTile::kPanelBytes);
+    smem.sync_score_warps();
+  }
+
+  // There are too few registers to do it there. Returns the factor that the scores then need.
+  __device__ static float convert_in_place(auto place) {
+    if constexpr (!kConvertsQueries<C>) return 1;
+    auto read = [&](int slice, uint32_t (&fragment)[4]) { load_matrices(fragment, place(slice)); };
+    const QueryConversion conversion(kSlices, read);
+#pragma unroll 2
+    for (int slice = 0; slice < kSlices; ++slice) {
+      uint32_t fragment[4];
+      read(slice, fragment);
+      conversion.convert(fragment);
+      __syncwarp();
+      store_matrices(place(slice), fragment);
     }
+    __syncwarp();
+    return conversion.score_factor();
   }
 
   __device__ void weigh_tile(const Params& p, OnlineSoftmax<2>& softmax) {
     tiled::Scores<C> scores;
-    const bool is_special = needs_rules(p, smem.scale);
+    const bool is_special = needs_rules(p, own_scale());
     start_scores(scores);
     if (is_holding_back) smem.scored(nth - 1).arrive();
-    float scale = smem.scale;
+    float scale = own_scale();
     wait_wgmmas<0>(scores.values);
     if (__builtin_expect(is_special, false)) {
       apply_rules(p, scale, scores, softmax);
@@ -103,12 +123,12 @@ class ScoreWarps {
     begin_wgmmas(scores.values);
 #pragma unroll
     for (int dim = 0; dim < C::kRopeDim; dim += 16) {
-      wgmma<Query>(scores.values, describe<PanelTile>(shared_address(smem.q_rope), 0, dim),
-                   keys(C::kLatentDim + dim));
+      wgmma<Operand>(scores.values, describe<PanelTile>(shared_address(smem.q_rope), 0, dim),
+                     keys(C::kLatentDim + dim));
     }
 #pragma unroll
     for (int dim = 16; dim < C::kLatentDim; dim += 16) {
-      wgmma<Query>(scores.values, queries[dim / 16], keys(dim));
+      wgmma<Operand>(scores.values, queries[dim / 16], keys(dim));
     }
     commit_wgmmas();
   }
@@ -125,8 +145,8 @@ class ScoreWarps {
       uint32_t keys[4];
       load_matrices(keys, own_smem + C::TokenTile::offset(token, 0));
       auto* sums = reinterpret_cast<float (*)[4]>(scores.values + token / 2);
-      mma<Query>(sums[0], queries[0], {keys[0], keys[1]});
-      mma<Query>(sums[1], queries[0], {keys[2], keys[3]});
+      mma<Operand>(sums[0], queries[0], {keys[0], keys[1]});
+      mma<Operand>(sums[1], queries[0], {keys[2], keys[3]});
     }
   }
 
@@ -168,13 +188,14 @@ class ScoreWarps {
   }
 
   __device__ void store_weights(const tiled::Scores<C>& scores) const {
-    tiled::Weights<C> weights;
-    weights.round(scores);
-    const int row = first_row() + lane() % 16, column = lane() / 16 * 8;
+    const int row = first_row() + lane() % 16, byte = lane() / 16 * 16;
 #pragma unroll
     for (int token = 0; token < C::kTokens; token += 16) {
-      store_matrices(smem.rope_panel(nth) + PanelTile::offset(row, 2 * (token + column)),
-                     weights.values[token / 16]);
+      const float* eight = scores.values + token / 2;
+      auto pair = [&](int nth) { return pack<Operand>(eight[2 * nth], eight[2 * nth + 1]); };
+      const uint32_t weights[] = {pair(0), pair(1), pair(2), pair(3)};
+      store_matrices(tile_address<PanelTile>(smem.rope_panel(nth), row, byte, 0, 2 * token),
+                     weights);
     }
   }
 

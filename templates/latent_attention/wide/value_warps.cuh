@@ -95,8 +95,8 @@ class ValueWarps {
     begin_wgmmas(output);
 #pragma unroll
     for (int token = 0; token < C::kTokens; token += 16) {
-      wgmma<typename C::Query>(output, describe<PanelTile>(weights_smem, 0, token),
-                               describe_transposed<typename C::TokenTile>(values_smem, token, 0));
+      wgmma<typename C::Staged>(output, describe<PanelTile>(weights_smem, 0, token),
+                                describe_transposed<typename C::TokenTile>(values_smem, token, 0));
     }
     commit_wgmmas();
     wait_wgmmas<0>(output);
