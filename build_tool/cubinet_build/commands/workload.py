@@ -41,8 +41,7 @@ _OPTIONS = (
         "--roles",
         metavar="ROLE",
         multiple=True,
-        help=f"Just these roles, each of which must have a family: {', '.join(ROLES)}, or all.  "
-        "[default: those that have one]",
+        help=f"Claim just these roles of the model: {', '.join(ROLES)}.  [default: all]",
     ),
     click.option(
         "--trace",

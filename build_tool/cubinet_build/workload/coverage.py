@@ -44,7 +44,7 @@ def check_coverage(
     """`targets` and `driver`, if given, stand in for those that a trace recorded."""
     index = ManifestIndex(folder)
     verdicts = []
-    unproved = {pair: pair.detail for pair in demand.layer_roles if not pair.families}
+    unproved = {pair: pair.detail for pair in demand.layer_roles if not pair.counted}
     for need in demand.needs:
         need = replace(need, driver=driver or need.driver)
         chosen: list[Capability | None] = [target.capability for target in targets]

@@ -51,7 +51,7 @@ class Need:
 @dataclass(frozen=True)
 class Demand:
     needs: list[Need]
-    layer_roles: list[LayerRole]  # of the models, with or without a family
+    layer_roles: list[LayerRole]  # of the models, with those that --roles leaves out
 
 
 def read_workload(workload: Workload, families: Families, notes: list[str]) -> Demand:
@@ -69,7 +69,7 @@ def read_workload(workload: Workload, families: Families, notes: list[str]) -> D
 
 
 def workload_needs(workload: Workload, families: Families, notes: list[str]) -> list[Need]:
-    """For a build. The notes say which family has each role of each layer, or that none has."""
+    """For a build. The notes name the family of each layer's roles, or say they are left out."""
     demand = read_workload(workload, families, notes)
     notes += (f"{pair.name}: {pair.detail}" for pair in demand.layer_roles)
     return demand.needs

@@ -7,7 +7,7 @@ from cubinet._format.spellings import format_axes
 
 from ..errors import BuildError
 from .claims import Claim
-from .models import Layer, Model
+from .models import BEAM, DRAFT, Layer, Model
 from .serving import Serving
 
 # One combination of the options, with the families' claims on it. All have the same layers.
@@ -27,7 +27,7 @@ class LayerRole:
 
 
 def layer_roles(name: str, cases: Sequence[Case], serving: Serving) -> list[LayerRole]:
-    """Refuses a layer that no family runs at all, and a role of --roles that has no family."""
+    """Refuses a layer that no family runs at all, and a counted role that has no family."""
     for model, claims in cases:
         unserved = [layer for layer in model.layers if not any(c.runs(layer) for c in claims)]
         if unserved:
@@ -37,11 +37,20 @@ def layer_roles(name: str, cases: Sequence[Case], serving: Serving) -> list[Laye
     if not any(pair.counted for pair in pairs):
         held = ", ".join(dict.fromkeys(pair.role for pair in pairs))
         raise BuildError(f"--roles leaves nothing of {name} to prove: its roles are {held}")
-    left_over = [pair for pair in pairs if pair.counted and not pair.families]
-    if serving.roles and left_over:
-        heading = f"{name} cannot be served in the roles that were asked for:"
-        raise BuildError("\n  ".join([heading, *(f"{p.name}: {p.detail}" for p in left_over)]))
+    if left_over := [pair for pair in pairs if pair.counted and not pair.families]:
+        extent = "in the roles that were asked for" if serving.roles else "whole"
+        lines = [f"{name} cannot be served {extent}:"]
+        lines += (f"  {pair.name}: {pair.detail}" for pair in left_over)
+        raise BuildError("\n".join([*lines, *_narrower_claim(pairs, left_over)]))
     return pairs
+
+
+def _narrower_claim(pairs: Sequence[LayerRole], left_over: Sequence[LayerRole]) -> Iterator[str]:
+    """The option that would succeed, if --roles alone can do that."""
+    lacking = {pair.role for pair in left_over}
+    served = dict.fromkeys(p.role for p in pairs if p.counted and p.role not in lacking)
+    if served and not lacking & {DRAFT, BEAM}:
+        yield f"If other kernels do that work, give --roles {','.join(served)}"
 
 
 def _pairs(name: str, cases: Sequence[Case], serving: Serving) -> Iterator[LayerRole]:

@@ -22,7 +22,7 @@ class Serving:
     cache_dtypes: tuple[AxisValue, ...] = ()
     drafts: bool = False
     beams: bool = False
-    roles: tuple[str, ...] = ()  # just these, and each must have a family; by default any that has
+    roles: tuple[str, ...] = ()  # narrows the claim to these
 
     def counts(self, role: str) -> bool:
         """Whether the role is part of the proof."""

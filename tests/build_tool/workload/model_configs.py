@@ -120,25 +120,33 @@ SCANS = {
 }
 
 QWEN3_NEXT = decoder("qwen3_next", 2048, 16, 2, head_dim=256, linear_conv_kernel_dim=4)
-_LINEAR = {"linear attention": 0}
+KIMI_LINEAR = decoder("kimi_linear", 2304, 32, 32, head_dim=72)
+LFM2 = decoder("lfm2", 2048, 32, 8, layer_types=["conv", "full_attention"])
+MINIMAX = decoder("minimax_text_01", 6144, 64, 8, head_dim=128, attn_type_list=[0, 1])
+_KDA = {"kda_layers": [1], "num_heads": 8, "head_dim": 64, "short_conv_kernel_size": 3}
+_DELTA = {"gated delta rule": 128}
+
+# Each with its key size, value size and decay, and the width of its convolution.
+DELTA_RULES = {
+    "qwen3-next": (QWEN3_NEXT, (128, 128, "head"), 4),
+    "qwen3.5": (multimodal("qwen3_5_moe", linear_value_head_dim=256), (128, 256, "head"), 4),
+    "kimi-linear": (KIMI_LINEAR, (128, 128, "channel"), 4),
+    "kimi-linear-own-names": (KIMI_DELTA | {"linear_attn_config": _KDA}, (64, 64, "channel"), 3),
+    "new-kda": (decoder("new", 2048, 16, 16, linear_attn_config=_KDA), (64, 64, "channel"), 3),
+    "olmo-hybrid": (decoder("olmo_hybrid", 2048, 16, 16, linear_key_head_dim=64), (64, 128, "head"), 4),
+}
 
 # Each with its kinds of layer, and their sizes of head where those are known.
 HYBRIDS = {
-    "qwen3-next": (QWEN3_NEXT, _LINEAR | {"attention": 256}),
-    "all-linear": (QWEN3_NEXT | {"layer_types": ["linear_attention"]}, _LINEAR),
+    "qwen3-next": (QWEN3_NEXT, _DELTA | {"attention": 256}),
+    "all-linear": (QWEN3_NEXT | {"layer_types": ["linear_attention"]}, _DELTA),
     "qwen3.5": (
         multimodal("qwen3_5", model_type="qwen3_5_text", mamba_ssm_dtype="float32"),
-        _LINEAR | {"attention": 256},
+        _DELTA | {"attention": 256},
     ),
-    "minimax-01": (
-        decoder("minimax_text_01", 6144, 64, 8, head_dim=128, attn_type_list=[0, 1]),
-        _LINEAR | {"attention": 128},
-    ),
-    "kimi-linear": (decoder("kimi_linear", 2304, 32, 32), _LINEAR | {"latent attention": 192}),
-    "lfm2": (
-        decoder("lfm2", 2048, 32, 8, layer_types=["conv", "full_attention"]),
-        {"convolution": 0, "attention": 64},
-    ),
+    "minimax-01": (MINIMAX, {"linear attention": 0, "attention": 128}),
+    "kimi-linear": (KIMI_LINEAR, _DELTA | {"latent attention": 192}),
+    "lfm2": (LFM2, {"convolution": 0, "attention": 64}),
     "recurrent-gemma": (
         decoder("recurrent_gemma", 2560, 10, 1, lru_width=2560),
         {"recurrent": 0, "attention": 256},
@@ -171,7 +179,12 @@ REFUSED = {
     "latent-window": (DEEPSEEK_V3 | {"sliding_window": 4096}, "latent attention with a window"),
     "latent-softcap": (DEEPSEEK_V3 | {"attn_logit_softcapping": 30}, "with a softcap"),
     "deepseek-v4": (decoder("deepseek_v4", 4096, 64, 1), "unfamiliar latent attention"),
-    "qwen3-next": (QWEN3_NEXT, "linear attention"),
+    "minimax-01": (MINIMAX, "linear attention"),
+    "olmo-hybrid-7b": (decoder("olmo_hybrid", 3840, 30, 30), "key_dim must be one of"),
+    "odd-delta-heads": (QWEN3_NEXT | {"linear_num_key_heads": 5}, "cannot share 5 key heads"),
+    "wide-convolution": (LFM2 | {"conv_L_cache": 5}, "width must be one of"),
+    "unknown-convolution": (LFM2 | {"model_type": "new"}, "no family runs its convolution layers"),
+    "gemma-4": (TRANSFORMERS["gemma-4"][0], "give --roles decode"),
     "new-layers": (LLAMA_8B | {"layer_types": ["full_attention", "warp_drive"]}, "warp drive"),
     "jamba": (decoder("jamba", 4096, 32, 8, mamba_d_state=16), "Mamba-1"),
     "wide-scan": (MAMBA_SSM | {"ssm_cfg": {"layer": "Mamba2", "d_state": 512}}, "state_size must"),

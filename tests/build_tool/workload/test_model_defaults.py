@@ -22,13 +22,13 @@ STATE_SPACE = {
         ["mamba2", "bamba", "falcon_h1", "granitemoehybrid", "nemotron_h", "zamba2"], "Mamba-2"
     ),
 }
-# The attributes that each model's code reads for a scan's heads, groups, head and state.
+# The attributes that a model's code reads for a scan's heads, groups, head, state and convolution.
 SCAN_SIZES = {
-    "mamba2": "num_heads n_groups head_dim state_size",
-    "nemotron_h": "mamba_num_heads n_groups mamba_head_dim ssm_state_size",
-    "zamba2": "n_mamba_heads mamba_ngroups mamba_headdim mamba_d_state",
+    "mamba2": "num_heads n_groups head_dim state_size conv_kernel",
+    "nemotron_h": "mamba_num_heads n_groups mamba_head_dim ssm_state_size conv_kernel",
+    "zamba2": "n_mamba_heads mamba_ngroups mamba_headdim mamba_d_state mamba_d_conv",
 }
-PREFIXED_SIZES = "mamba_n_heads mamba_n_groups mamba_d_head mamba_d_state"
+PREFIXED_SIZES = "mamba_n_heads mamba_n_groups mamba_d_head mamba_d_state mamba_d_conv"
 # So that attention, which these classes have none of by default, is compared too.
 WITH_ATTENTION = {
     "bamba": {"attn_layer_indices": [1]},
@@ -80,17 +80,39 @@ def latent_layer(config):
     )
 
 
+def recurrent_layer(config):
+    if hasattr(config, "linear_conv_kernel_dim"):
+        layer = Layer("gated delta rule", (), conv_width=config.linear_conv_kernel_dim)
+        if config.model_type == "kimi_linear":
+            heads, dim = config.linear_num_heads, config.linear_head_dim
+            return replace(
+                layer, heads=heads, groups=heads, head_dim=dim, value_dim=dim, decay="channel"
+            )
+        return replace(
+            layer,
+            heads=config.linear_num_value_heads,
+            groups=config.linear_num_key_heads,
+            head_dim=config.linear_key_head_dim,
+            value_dim=config.linear_value_head_dim,
+            decay="head",
+        )
+    kind = STATE_SPACE.get(config.model_type, "linear attention")
+    if kind != "Mamba-2":
+        return Layer(kind, ())
+    names = SCAN_SIZES.get(config.model_type, PREFIXED_SIZES).split()
+    *sizes, width = (getattr(config, name) for name in names)
+    return Layer(kind, (), *sizes, conv_width=width)
+
+
 def expected_layers(config):
     types = set(getattr(config, "layer_types", None) or ["full_attention"])
     if config.model_type == "jamba":
         types = {"hybrid"}
     layers = set()
     if types & {"linear_attention", "hybrid"}:
-        kind = STATE_SPACE.get(config.model_type, "linear attention")
-        names = SCAN_SIZES.get(config.model_type, PREFIXED_SIZES).split()
-        layers.add(
-            Layer(kind, (), *(getattr(config, n) if kind == "Mamba-2" else 0 for n in names))
-        )
+        layers.add(recurrent_layer(config))
+    if hasattr(config, "conv_L_cache"):  # in doubt it has some, although its default has none
+        layers.add(Layer("convolution", (), conv_width=config.conv_L_cache))
     if hasattr(config, "kv_lora_rank"):
         layers.add(latent_layer(config))
     elif types - {"linear_attention", "mlp", "moe"}:

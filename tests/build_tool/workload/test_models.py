@@ -15,6 +15,9 @@ from ..project import name
 from .model_configs import (
     ALIBI,
     DEEPSEEK_V3,
+    DELTA_RULES,
+    LFM2,
+    QWEN3_NEXT,
     HYBRIDS,
     LATENTS,
     LLAMA_8B,
@@ -28,7 +31,7 @@ HOOKS = """\
 def model_needs(model):
     for layer in model.layers:
         if layer.kind == "ALiBi attention":
-            yield layer, {"width": model.config["rank"] // model.tp, "dtype": model.dtype}
+            yield layer, {"width": model.config["rank"] // model.tp}, *layer.roles
 """
 
 
@@ -40,6 +43,11 @@ def attention(head_dim=128, page_size=16, dtype="bf16", cache_dtype="same", mode
 def prompts(head_dim=128, dtype="bf16", cache_dtype="same"):
     types = f"dtype={dtype},cache_dtype={cache_dtype} for sm_90a"
     return [f"append_kv:{types}", f"prefill_attention:head_dim={head_dim},value_dim=same,{types}"]
+
+
+def convolutions(width=4):
+    families = "causal_conv", "causal_conv_step"
+    return [f"{family}:width={width},dtype=bf16 for sm_90a" for family in families]
 
 
 def without_prompts(output):
@@ -62,8 +70,10 @@ def plan(project, dry_run):
 
 @pytest.mark.parametrize(("config", "head_dims"), TRANSFORMERS.values(), ids=TRANSFORMERS)
 def test_a_transformer_needs_a_decode_and_a_prefill_for_each_size_of_head(plan, config, head_dims):
-    for_prompts = {variant for size in head_dims if size <= 256 for variant in prompts(size)}
-    assert plan(config, whole=True) == sorted([*map(attention, head_dims), *for_prompts])
+    assert plan(config, "--roles", "decode", whole=True) == sorted(map(attention, head_dims))
+    if max(head_dims) <= 256:
+        for_prompts = {variant for size in head_dims for variant in prompts(size)}
+        assert plan(config, whole=True) == sorted([*map(attention, head_dims), *for_prompts])
 
 
 def test_prompts_need_variants_for_each_type_but_not_for_each_page_size(plan):
@@ -117,11 +127,44 @@ def test_latent_heads_are_split_among_gpus_and_the_cache_is_not(plan):
 
 
 @pytest.mark.parametrize(("config", "scan", "head_dim"), SCANS.values(), ids=SCANS)
-def test_mamba_2_and_its_hybrids_need_both_scans_and_their_attention(plan, config, scan, head_dim):
+def test_mamba_2_and_its_hybrids_are_served_whole(plan, config, scan, head_dim):
     expected = [attention(head_dim), *prompts(head_dim)] if head_dim else []
     for family in ("chunk_scan", "scan_step") if scan else ():
         expected.append(f"{family}:head_dim={scan[0]},state_size={scan[1]},dtype=bf16 for sm_90a")
+    expected += convolutions() if scan else []
     assert plan(config, whole=True) == sorted(expected)
+    expected += [attention(head_dim, mode="draft")] if head_dim else []
+    assert plan(config, "--drafts", whole=True) == sorted(expected)
+
+
+def test_each_convolution_has_its_own_width(plan):
+    config = SCANS["mamba2attn"][0] | {"ssm_cfg": {"layer": "Mamba2", "d_conv": 3}}
+    config["attn_cfg"] = config["attn_cfg"] | {"d_conv": 2}
+    widths = plan(config, "--roles", "convolution", whole=True)
+    assert widths == sorted([*convolutions(2), *convolutions(3)])
+
+
+@pytest.mark.parametrize(("config", "rule", "width"), DELTA_RULES.values(), ids=DELTA_RULES)
+def test_the_gated_delta_rule_is_served_whole(plan, config, rule, width):
+    axes = "key_dim={},value_dim={},dtype=bf16,decay={} for sm_90a".format(*rule)
+    expected = [*convolutions(width), f"gated_delta_scan:{axes}", f"gated_delta_step:{axes}"]
+    for options in (), ("--drafts", "--tp", "8"):
+        variants = plan(config, *options, whole=True)
+        assert [v for v in variants if v.startswith(("causal", "gated"))] == expected
+
+
+def test_a_hybrid_needs_its_attention_too(plan):
+    assert {attention(256), *prompts(256)} < set(plan(QWEN3_NEXT, whole=True))
+    assert set(latent_variants()) < set(plan(HYBRIDS["kimi-linear"][0], whole=True))
+    assert plan(LFM2, "--drafts", whole=True) == sorted(
+        [*convolutions(3), attention(64), attention(64, mode="draft"), *prompts(64)]
+    )
+
+
+def test_the_delta_rules_heads_must_split_among_gpus(plan):
+    config = QWEN3_NEXT | {"linear_num_key_heads": 6, "linear_num_value_heads": 24}
+    error = plan(config, "--tp", "4", status=1)
+    assert "gated delta rule layers have 24 heads in 6 groups. --tp may be 1, 2, 3, 6, 12" in error
 
 
 @pytest.mark.parametrize(("config", "reason"), REFUSED.values(), ids=REFUSED)
@@ -238,7 +281,7 @@ def test_a_bad_config_is_named(plan, config, message):
     assert message in plan(config, status=1)
 
 
-_TABLES = TRANSFORMERS, LATENTS, SCANS, HYBRIDS, REFUSED
+_TABLES = DELTA_RULES, TRANSFORMERS, LATENTS, SCANS, HYBRIDS, REFUSED
 _CONFIGS = [case[0] for cases in _TABLES for case in cases.values()]
 _JUNK = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 300) | st.floats() | st.text(max_size=3),

@@ -13,6 +13,7 @@ from .model_configs import (
     DEEPSEEK_V32,
     HYBRIDS,
     LLAMA_8B,
+    MINIMAX,
     QWEN3_NEXT,
     SCANS,
     TRANSFORMERS,
@@ -54,13 +55,13 @@ def test_each_kind_of_layer_has_its_roles(project, config, roles):
     assert model.layers[0].roles == tuple(roles.split())
 
 
-def test_a_build_says_which_roles_have_a_family(project, command):
+def test_a_build_names_the_family_of_each_role(project, command):
     prepare(project, BAMBA)
     assert command(project, f"{PLAN} --drafts --beams").stderr.splitlines() == [
         "prefill in the Mamba-2 layers of m.json: by chunk_scan",
         "decode in the Mamba-2 layers of m.json: by scan_step",
-        "convolution in the Mamba-2 layers of m.json: no family has this role",
-        "draft in the Mamba-2 layers of m.json: no family has this role",
+        "convolution in the Mamba-2 layers of m.json: by causal_conv and causal_conv_step",
+        "draft in the Mamba-2 layers of m.json: by scan_step",
         "prefill in the attention layers of m.json: by prefill_attention",
         "decode in the attention layers of m.json: by decode_attention",
         "draft in the attention layers of m.json: by decode_attention",
@@ -70,16 +71,18 @@ def test_a_build_says_which_roles_have_a_family(project, command):
 
 def test_layers_of_one_kind_are_told_apart(project, command):
     prepare(project, TRANSFORMERS["gemma-4"][0])
-    notes = command(project, PLAN).stderr
+    notes = command(project, f"{PLAN} --roles decode").stderr
     assert "decode in the attention layers (8 heads of 512 in 4 groups) of m.json" in notes
 
 
 def test_heads_too_wide_for_prefill_leave_just_that_role_without_a_family(project, command):
     prepare(project, TRANSFORMERS["gemma-4"][0])
-    error = command(project, f"{PLAN} --roles all", status=1).stderr
-    assert error.splitlines()[1:] == [
+    heading, *lines = command(project, PLAN, status=1).stderr.splitlines()
+    assert heading.endswith("m.json cannot be served whole:")
+    assert lines == [
         "  prefill in the attention layers (8 heads of 512 in 4 groups) of m.json: "
-        "no family has this role"
+        "no family has this role",
+        "If other kernels do that work, give --roles decode",
     ]
 
 
@@ -100,8 +103,10 @@ def test_a_transformer_is_served_whole(project, command):
 def test_the_indexer_of_sparse_attention_is_left_over(project, command, config):
     prepare(project, config)
     layers = "in the latent attention layers of m.json"
-    error = command(project, f"{PLAN} --roles all", status=1).stderr
-    assert error.splitlines()[1:] == [f"  indexer {layers}: no family has this role"]
+    assert command(project, PLAN, status=1).stderr.splitlines()[1:] == [
+        f"  indexer {layers}: no family has this role",
+        "If other kernels do that work, give --roles prefill,decode",
+    ]
     assert command(project, f"{PLAN} --roles prefill,decode").stderr.splitlines() == [
         f"prefill {layers}: by latent_attention and prefill_attention",
         f"decode {layers}: by latent_attention",
@@ -126,18 +131,20 @@ def test_roles_narrows_the_build_and_says_so(project, command):
 
 
 @pytest.mark.parametrize("line", [PLAN, CHECK])
-def test_a_role_that_is_asked_for_must_have_a_family(built, command, line):
+def test_each_role_that_counts_must_have_a_family(built, command, line):
     prepare(built, ALIBI, "yield layer, {}, 'decode'")
     command(built, f"{line} --roles decode")
-    for options, role in [
-        ("all", "prefill"),
-        ("decode,beam", "beam"),
-        ("decode --drafts", "draft"),
+    narrower = "If other kernels do that work, give --roles decode"
+    for options, role, advice in [
+        ("", "prefill", [narrower]),
+        ("--roles all", "prefill", [narrower]),
+        ("--roles prefill", "prefill", []),
+        ("--roles decode,beam", "beam", []),
+        ("--roles decode --drafts", "draft", []),
     ]:
-        error = command(built, f"{line} --roles {options}", status=1).stderr
-        assert error.splitlines()[1:] == [
-            f"  {role} in the ALiBi attention layers of m.json: no family has this role"
-        ]
+        error = command(built, f"{line} {options}", status=1).stderr
+        left_over = f"  {role} in the ALiBi attention layers of m.json: no family has this role"
+        assert error.splitlines()[1:] == [left_over, *advice]
 
 
 def test_impossible_roles_are_named(project, command):
@@ -150,11 +157,11 @@ def test_impossible_roles_are_named(project, command):
     assert "hooks.py: ValueError: 'prefil' is not a role" in command(project, PLAN, status=1).stderr
 
 
-def test_a_role_joins_the_proof_once_a_family_has_it(built, command):
+def test_a_narrowed_proof_says_so_and_a_whole_one_needs_every_variant(built, command):
     prepare(built, ALIBI, "yield layer, {}, 'decode'")
-    assert command(built, CHECK).stdout.splitlines()[1:] == [
+    assert command(built, f"{CHECK} --roles decode").stdout.splitlines()[1:] == [
         "proved   decode in the ALiBi attention layers of m.json: by tiny",
-        "unproved prefill in the ALiBi attention layers of m.json: no family has this role",
+        "unproved prefill in the ALiBi attention layers of m.json: --roles leaves it out",
         "artifacts: covers 1 of 1 request, and proves 1 of 2 roles",
     ]
     hook = "model_needs = lambda model: [(model.layers[0], {'width': 2}, 'prefill')]"
@@ -163,7 +170,6 @@ def test_a_role_joins_the_proof_once_a_family_has_it(built, command):
     report = command(built, CHECK, status=1).stdout
     assert "of m.json: a variant of prompts is missing" in report
     assert "--add prompts:width=2" in report
-    assert "m.json: --roles leaves it out" in command(built, f"{CHECK} --roles decode").stdout
 
 
 def test_one_variant_may_play_several_roles(built, command):
@@ -176,17 +182,16 @@ def test_a_role_is_proved_only_for_every_combination_of_the_options(built, comma
     only_16_bits = "if not model.cache_dtype: yield layer, {}, 'prefill'"
     prepare(built, ALIBI, "yield layer, {}, 'decode'", only_16_bits)
     assert "proves 2 of 2" in command(built, CHECK).stdout
-    report = command(built, f"{CHECK} --cache-dtype auto,fp8").stdout
+    report = command(built, f"{CHECK} --cache-dtype auto,fp8", status=1).stderr
     assert "no family has this role with dtype=bf16,cache_dtype=fp8_e4m3" in report
-    assert "proves 1 of 2" in report
 
 
 def test_a_variant_without_a_role_is_needed_and_proves_none(built, command):
     prepare(built, ALIBI, "yield layer, {}", "yield None, {'width': 2}")
-    report = command(built, CHECK).stdout
-    assert "model_needs names no role in tiny" in report
-    assert "covers 2 of 2 requests, and proves 0 of 2 roles" in report
-    command(built, f"{CHECK} --roles decode", status=1)
+    assert "model_needs names no role in tiny" in command(built, CHECK, status=1).stderr
+    prepare(built, ALIBI, "yield layer, {}, 'decode'", "yield layer, {'width': 2}")
+    report = command(built, f"{CHECK} --roles decode").stdout
+    assert "covers 2 of 2 requests, and proves 1 of 2 roles" in report
 
 
 def test_a_variant_without_a_layer_follows_its_roles(project, command):
@@ -197,16 +202,24 @@ def test_a_variant_without_a_layer_follows_its_roles(project, command):
     assert name(2) not in narrowed
 
 
-@pytest.mark.parametrize("roles", ["", ", *layer.roles"])
-def test_serving_a_hybrids_linear_layers_does_not_prove_its_attention(built, command, roles):
-    prepare(built, QWEN3_NEXT, f"if layer.kind == 'linear attention': yield layer, {{}}{roles}")
+def test_serving_a_hybrids_linear_layers_does_not_prove_its_attention(built, command):
+    prepare(built, MINIMAX, "if layer.kind == 'linear attention': yield layer, {}, *layer.roles")
     report = command(built, CHECK, status=1).stdout
-    assert "missing  decode_attention:head_dim=256," in report
+    assert "missing  decode_attention:head_dim=128," in report
     assert "unproved decode in the attention layers" in report
 
 
 def test_a_layer_with_no_role_served_is_refused_whatever_is_asked_for(project, command):
-    prepare(project, HYBRIDS["lfm2"][0], "yield layer, {}, 'draft'")
+    prepare(project, MINIMAX, "yield layer, {}, 'draft'")
     for options in ("", "--roles decode"):
         error = command(project, f"{PLAN} {options}", status=1).stderr
-        assert "no family runs its convolution layers" in error
+        assert "no family runs its linear attention layers" in error
+
+
+def test_a_convolution_verifies_drafts_alone_only_where_it_is_the_whole_layer(project, command):
+    prepare(project, QWEN3_NEXT)
+    notes = command(project, f"{PLAN} --drafts").stderr
+    assert "draft in the gated delta rule layers of m.json: by gated_delta_step\n" in notes
+    prepare(project, HYBRIDS["lfm2"][0])
+    notes = command(project, f"{PLAN} --drafts").stderr
+    assert "draft in the convolution layers of m.json: by causal_conv_step\n" in notes

@@ -13,6 +13,8 @@ from cubinet._format.spellings import AxisValue
 ATTENTION = "attention"
 LATENT = "latent attention"
 MAMBA_2 = "Mamba-2"
+GATED_DELTA = "gated delta rule"
+SHORT_CONVOLUTION = "convolution"
 
 # A role is one job of a layer, which a kernel does.
 PREFILL, DECODE, CONVOLUTION, DRAFT, BEAM = "prefill", "decode", "convolution", "draft", "beam"
@@ -21,7 +23,7 @@ ROLES = (PREFILL, DECODE, CONVOLUTION, INDEXER, DRAFT, BEAM)
 ATTENTION_ROLES = (PREFILL, DECODE, DRAFT, BEAM)
 # Beams share a KV cache but not a state, so to a recurrent layer they are ordinary sequences.
 RECURRENT_ROLES = (PREFILL, DECODE, DRAFT)
-MAMBA_ROLES = (PREFILL, DECODE, CONVOLUTION, DRAFT)
+CONVOLVING_ROLES = (PREFILL, DECODE, CONVOLUTION, DRAFT)
 
 
 @dataclass(frozen=True)
@@ -31,14 +33,15 @@ class Layer:
     kind: str
     roles: tuple[str, ...]
     heads: int = 0
-    groups: int = 0  # KV heads, or Mamba's groups
-    head_dim: int = 0
+    groups: int = 0  # KV heads, Mamba's groups, or the delta rule's key heads
+    head_dim: int = 0  # of keys, where values have a size of their own
     state_size: int = 0
-    # Latent attention caches a latent and a rope part, which a prompt expands to keys of
-    # `head_dim` and values of `value_dim`.
     value_dim: int = 0
+    # What latent attention caches. A prompt expands those to keys and values.
     latent_dim: int = 0
     rope_dim: int = 0
+    decay: str = ""  # the delta rule has one for each "head", or for each key "channel"
+    conv_width: int = 0
 
     def __str__(self) -> str:
         return f"{self.kind} layers"

@@ -37,7 +37,14 @@ def _each(model_types: str, fields: Table) -> dict[str, Table]:
     return dict.fromkeys(model_types.split(), fields)
 
 
-_GATED_DELTA = {"linear_conv_kernel_dim": 4}
+_CONVOLVES = {"linear_conv_kernel_dim": 4}
+_GATED_DELTA = _CONVOLVES | {
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+}
+_KDA = _CONVOLVES | {"linear_num_heads": 32, "linear_head_dim": 128}
 _SPARSE = {"index_head_dim": 128}
 _GEMMA_4 = {"head_dim": 256, "global_head_dim": 512}
 
@@ -90,8 +97,11 @@ KNOWN_TYPES: dict[str, Table] = {
     **_each("bamba jamba nemotron_h", _sizes(4096, 32, 8)),
     "falcon_h1": _sizes(4096, 32, 8) | {"mamba_d_ssm": 1024},
     "granitemoehybrid": _sizes(4096, 32),
+    "kimi_linear": _latent(32) | _KDA,
+    "lfm2": _sizes(2560, 32, 8) | {"conv_L_cache": 3},
+    "lfm2_moe": _sizes(2048, 32, 8) | {"conv_L_cache": 3},
     "minimax": _sizes(4096, 32, 8) | {"layer_types": ["full_attention", "linear_attention"]},
-    "olmo_hybrid": _sizes(3840, 30) | _GATED_DELTA,
+    "olmo_hybrid": _sizes(3840, 30) | _CONVOLVES,
     "qwen3_5": _sizes(4096, 16, 4, 256) | _GATED_DELTA,
     **_each("qwen3_5_moe qwen3_next", _sizes(2048, 16, 2, 256) | _GATED_DELTA),
     "zamba": _sizes(3712, 16, 16),
@@ -108,12 +118,10 @@ OTHER_TYPES: dict[str, Table] = {
     "hy_v4": _latent(32, nope=192, value_dim=256) | _SPARSE,
     "deepseek_v4": {"qk_rope_head_dim": 64} | _SPARSE,
     "minimax_m3_vl": {"head_dim": 128} | _SPARSE,
-    "glm5_next": _latent(64, nope=256, rope=0, value_dim=256) | _SPARSE | _GATED_DELTA,
-    "kimi_linear": _latent(32) | _GATED_DELTA,
+    "glm5_next": _latent(64, nope=256, rope=0, value_dim=256) | _SPARSE | _KDA | {"linear_num_heads": 64},
     "qwen4_exp": {"head_dim": 256, "layer_types": ["qwen_sparse_attention"]} | _GATED_DELTA,
     "inkling": {"head_dim": 128, "layer_types": ["hybrid", "hybrid_sliding"]},
     "zaya": {"head_dim": 128, "layer_types": ["hybrid"]},
-    **_each("lfm2 lfm2_moe", {"conv_L_cache": 3}),
     "mpt": {"attn_config": {"alibi": True}},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"], "conv1d_width": 4},
 }

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from . import ATTENTION_ROLES, CONVOLUTION, DRAFT, LATENT, MAMBA_ROLES, RECURRENT_ROLES, Layer
+from . import ATTENTION_ROLES, CONVOLUTION, DRAFT, LATENT, CONVOLVING_ROLES, RECURRENT_ROLES, SHORT_CONVOLUTION, Layer
 from .config import HEADS, Config
 from .defaults import OTHER_TYPES
+from .gated_delta import gated_delta_layer
 
 _ALIBI = "ALiBi attention"
 _LINEAR = "linear attention"
@@ -32,11 +33,11 @@ _ATTENTION_BY_MODEL_TYPE = {
 # Kinds that carry a state of a fixed size. A hybrid has them beside its attention.
 _RECURRENT_BY_FIELD = {
     _LINEAR: r"linear_(attn_config|conv_kernel_dim|(key_|value_)?head_dim)",
-    "convolution": r"conv_L_cache",
+    SHORT_CONVOLUTION: r"conv_L_cache",
     "recurrent": r"lru_width|rescale_every|mlstm_.*",
     _STATE_SPACE: r"(?!.*dtype)(.*_)?(mamba|ssm)(_.*)?|state_size",
 }
-_RECURRENT_BY_WORD = {"linear_attention": _LINEAR, "conv": "convolution", "recurrent": "recurrent"}
+_RECURRENT_BY_WORD = {"linear_attention": _LINEAR, "conv": SHORT_CONVOLUTION, "recurrent": "recurrent"}
 
 # The words of a config's list of layers.
 _ATTENTION_WORDS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
@@ -71,7 +72,7 @@ def other_layers(config: Config) -> Iterator[Layer]:
         kinds.append("recurrent")
     kinds += (_RECURRENT_BY_WORD[word] for word in sorted(words & _RECURRENT_BY_WORD.keys()))
     for kind in kinds:
-        yield Layer(kind, _recurrent_roles(kind, config))
+        yield _recurrent_layer(kind, config)
     for word in sorted(words - _RECURRENT_BY_WORD.keys()):
         yield Layer(word.replace("_", " "), ATTENTION_ROLES)
 
@@ -92,9 +93,11 @@ def _layer_words(config: Config) -> set[str]:
     return words or config.words("layer_types", "layers_block_type", "block_types")
 
 
-def _recurrent_roles(kind: str, config: Config) -> tuple[str, ...]:
-    if kind == "convolution":
-        return (CONVOLUTION, DRAFT)
+def _recurrent_layer(kind: str, config: Config) -> Layer:
+    if kind == SHORT_CONVOLUTION:
+        return Layer(kind, (CONVOLUTION, DRAFT), conv_width=config.size("conv_L_cache", default=0))
+    if kind == _LINEAR and (layer := gated_delta_layer(config)):
+        return layer
     config = config.but(config.section("linear_attn_config").fields)
     convolves = kind == _STATE_SPACE or config.sets(r"(.*_)?conv(1d)?(_.*)?")
-    return MAMBA_ROLES if convolves else RECURRENT_ROLES
+    return Layer(kind, CONVOLVING_ROLES if convolves else RECURRENT_ROLES)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from . import ATTENTION_ROLES, CONVOLUTION, MAMBA_2, MAMBA_ROLES, Layer
+from . import ATTENTION_ROLES, CONVOLUTION, MAMBA_2, CONVOLVING_ROLES, Layer
 from .attention import attention_layers
 from .config import Config
 
-_MAMBA_1 = Layer("Mamba-1", MAMBA_ROLES)
+_MAMBA_1 = Layer("Mamba-1", CONVOLVING_ROLES)
 _SCAN_WORDS = {"mamba", "linear_attention", "hybrid", "M"}
 _ATTENTION_WORDS = {"attention", "full_attention", "hybrid", "*"}
 _FEED_FORWARD_WORDS = {"mlp", "moe", "-", "E"}
@@ -32,11 +32,12 @@ def _zamba(config: Config) -> Iterator[Layer]:
 def _mamba_2(config: Config) -> Iterator[Layer]:
     yield Layer(
         MAMBA_2,
-        MAMBA_ROLES,
+        CONVOLVING_ROLES,
         heads=config.size("num_heads", default=128),
         groups=config.size("n_groups", default=8),
         head_dim=config.size("head_dim", default=64),
         state_size=config.size("state_size", default=128),
+        conv_width=config.size("conv_kernel", default=4),
     )
 
 
@@ -46,28 +47,38 @@ def _mamba_ssm(config: Config) -> Iterator[Layer]:
     if scan.get("layer") == "Mamba2":
         head_dim = scan.size("headdim", default=64)
         inner = scan.size("d_ssm", default=scan.size("expand", default=2) * width)
-        heads = scan.quotient(inner, head_dim, "a head")
-        groups, state_size = scan.size("ngroups", default=1), scan.size("d_state", default=128)
-        yield Layer(MAMBA_2, MAMBA_ROLES, heads, groups, head_dim, state_size)
+        yield Layer(
+            MAMBA_2,
+            CONVOLVING_ROLES,
+            heads=scan.quotient(inner, head_dim, "a head"),
+            groups=scan.size("ngroups", default=1),
+            head_dim=head_dim,
+            state_size=scan.size("d_state", default=128),
+            conv_width=scan.size("d_conv", default=4),
+        )
     else:
         yield _MAMBA_1
     if config.get("attn_layer_idx"):
         attention = config.section("attn_cfg")
         sizes = {"d_model": width, "num_kv_heads": attention.get("num_heads_kv")}
-        more = (CONVOLUTION,) if attention.get("d_conv") else ()  # over queries, keys and values
         for layer in attention_layers(attention.but(sizes)):
-            yield replace(layer, roles=(*layer.roles, *more))
+            if attention.get("d_conv"):  # over queries, keys and values
+                roles = (*layer.roles, CONVOLUTION)
+                yield replace(layer, roles=roles, conv_width=attention.size("d_conv"))
+            else:
+                yield layer
 
 
 def _nemotron_h(config: Config) -> Iterator[Layer]:
     pattern = set(config.text("hybrid_override_pattern") or "M*")
     scan = Layer(
         MAMBA_2,
-        MAMBA_ROLES,
+        CONVOLVING_ROLES,
         heads=config.size("mamba_num_heads", default=128),
         groups=config.size("mamba_n_groups", "n_groups", default=8),
         head_dim=config.size("mamba_head_dim", default=64),
         state_size=config.size("ssm_state_size", default=128),
+        conv_width=config.size("mamba_d_conv", "conv_kernel", default=4),
     )
     head_dim = config.size("head_dim", "attention_head_dim", default=128)
     words = config.words("layers_block_type", "layer_types") or pattern
@@ -92,11 +103,16 @@ def _zamba_2(config: Config) -> Iterator[Layer]:
     heads = config.size("n_mamba_heads", default=8)
     expanded = config.size("mamba_expand", default=2) * config.size("hidden_size")
     head_dim = config.size("mamba_headdim", default=0) or config.quotient(expanded, heads, "heads")
-    groups, state_size = (
-        config.size("mamba_ngroups", default=1),
-        config.size("mamba_d_state", default=64),
+    scan = Layer(
+        MAMBA_2,
+        CONVOLVING_ROLES,
+        heads,
+        groups=config.size("mamba_ngroups", default=1),
+        head_dim=head_dim,
+        state_size=config.size("mamba_d_state", default=64),
+        conv_width=config.size("mamba_d_conv", default=4),
     )
-    return _zamba_hybrid(Layer(MAMBA_2, MAMBA_ROLES, heads, groups, head_dim, state_size), config)
+    return _zamba_hybrid(scan, config)
 
 
 def _zamba_hybrid(scan: Layer, config: Config) -> Iterator[Layer]:
@@ -114,9 +130,14 @@ def _prefixed_scan(config: Config) -> Layer:
     head_dim = config.size("mamba_d_head", default=0) or config.quotient(
         config.size("mamba_d_ssm", default=expanded), heads, "heads"
     )
-    groups = config.size("mamba_n_groups", default=1)
     return Layer(
-        MAMBA_2, MAMBA_ROLES, heads, groups, head_dim, config.size("mamba_d_state", default=256)
+        MAMBA_2,
+        CONVOLVING_ROLES,
+        heads,
+        groups=config.size("mamba_n_groups", default=1),
+        head_dim=head_dim,
+        state_size=config.size("mamba_d_state", default=256),
+        conv_width=config.size("mamba_d_conv", default=4),
     )
 
 

@@ -1,0 +1,10 @@
+"""What `--model` needs of this family."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def model_needs(model: Any) -> Iterator[tuple[Any, dict[str, object], str]]:
+    for layer in model.layers:
+        if layer.conv_width:
+            yield layer, {"width": layer.conv_width, "dtype": model.dtype}, "convolution"
