@@ -131,9 +131,13 @@ DELTA_RULES = {
     "qwen3-next": (QWEN3_NEXT, (128, 128, "head"), 4),
     "qwen3.5": (multimodal("qwen3_5_moe", linear_value_head_dim=256), (128, 256, "head"), 4),
     "kimi-linear": (KIMI_LINEAR, (128, 128, "channel"), 4),
-    "kimi-linear-own-names": (KIMI_DELTA | {"linear_attn_config": _KDA}, (64, 64, "channel"), 3),
+    "kimi-linear-own-names": (KIMI_LINEAR | {"linear_attn_config": _KDA}, (64, 64, "channel"), 3),
     "new-kda": (decoder("new", 2048, 16, 16, linear_attn_config=_KDA), (64, 64, "channel"), 3),
-    "olmo-hybrid": (decoder("olmo_hybrid", 2048, 16, 16, linear_key_head_dim=64), (64, 128, "head"), 4),
+    "olmo-hybrid": (
+        decoder("olmo_hybrid", 2048, 16, 16, linear_key_head_dim=64),
+        (64, 128, "head"),
+        4,
+    ),
 }
 
 # Each with its kinds of layer, and their sizes of head where those are known.

@@ -118,7 +118,10 @@ OTHER_TYPES: dict[str, Table] = {
     "hy_v4": _latent(32, nope=192, value_dim=256) | _SPARSE,
     "deepseek_v4": {"qk_rope_head_dim": 64} | _SPARSE,
     "minimax_m3_vl": {"head_dim": 128} | _SPARSE,
-    "glm5_next": _latent(64, nope=256, rope=0, value_dim=256) | _SPARSE | _KDA | {"linear_num_heads": 64},
+    "glm5_next": _latent(64, nope=256, rope=0, value_dim=256)
+    | _SPARSE
+    | _KDA
+    | {"linear_num_heads": 64},
     "qwen4_exp": {"head_dim": 256, "layer_types": ["qwen_sparse_attention"]} | _GATED_DELTA,
     "inkling": {"head_dim": 128, "layer_types": ["hybrid", "hybrid_sliding"]},
     "zaya": {"head_dim": 128, "layer_types": ["hybrid"]},

@@ -1,7 +1,7 @@
 """Linear attention by the gated delta rule: Qwen's Gated DeltaNet, and Kimi's KDA."""
 
 from ...errors import BuildError
-from . import GATED_DELTA, CONVOLVING_ROLES, Layer
+from . import CONVOLVING_ROLES, GATED_DELTA, Layer
 from .config import Config
 
 _KDA_TYPES = ("kimi_linear", "glm5_next")
@@ -41,7 +41,14 @@ def _kda(config: Config) -> Layer:
     dim = own.size("head_dim", default=0) or config.size("linear_head_dim")
     width = own.size("short_conv_kernel_size", default=0) or config.size("linear_conv_kernel_dim")
     return Layer(
-        GATED_DELTA, CONVOLVING_ROLES, heads, heads, dim, value_dim=dim, decay="channel", conv_width=width
+        GATED_DELTA,
+        CONVOLVING_ROLES,
+        heads,
+        heads,
+        dim,
+        value_dim=dim,
+        decay="channel",
+        conv_width=width,
     )
 
 

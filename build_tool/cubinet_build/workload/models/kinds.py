@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator
 
-from . import ATTENTION_ROLES, CONVOLUTION, DRAFT, LATENT, CONVOLVING_ROLES, RECURRENT_ROLES, SHORT_CONVOLUTION, Layer
+from . import (
+    ATTENTION_ROLES,
+    CONVOLUTION,
+    CONVOLVING_ROLES,
+    DRAFT,
+    LATENT,
+    RECURRENT_ROLES,
+    SHORT_CONVOLUTION,
+    Layer,
+)
 from .config import HEADS, Config
 from .defaults import OTHER_TYPES
 from .gated_delta import gated_delta_layer
@@ -37,7 +46,11 @@ _RECURRENT_BY_FIELD = {
     "recurrent": r"lru_width|rescale_every|mlstm_.*",
     _STATE_SPACE: r"(?!.*dtype)(.*_)?(mamba|ssm)(_.*)?|state_size",
 }
-_RECURRENT_BY_WORD = {"linear_attention": _LINEAR, "conv": SHORT_CONVOLUTION, "recurrent": "recurrent"}
+_RECURRENT_BY_WORD = {
+    "linear_attention": _LINEAR,
+    "conv": SHORT_CONVOLUTION,
+    "recurrent": "recurrent",
+}
 
 # The words of a config's list of layers.
 _ATTENTION_WORDS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from . import ATTENTION_ROLES, CONVOLUTION, MAMBA_2, CONVOLVING_ROLES, Layer
+from . import ATTENTION_ROLES, CONVOLUTION, CONVOLVING_ROLES, MAMBA_2, Layer
 from .attention import attention_layers
 from .config import Config
 
