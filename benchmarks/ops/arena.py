@@ -13,7 +13,7 @@ import torch
 
 import cubinet
 from cubinet_build.harness.floor import floor_kernel, time_floor
-from cubinet_build.harness.gpu import Columns, DeviceArray, Gpu
+from cubinet_build.harness.gpu import DeviceArray, Gpu, View
 from cubinet_build.harness.timing import Launch, set_count
 
 from .results import FLOOR, OURS, Outcome
@@ -87,8 +87,8 @@ def peer_module(name: str) -> Any:
 
 def as_tensors(arguments: Mapping[str, Any]) -> dict[str, Any]:
     def converted(value: Any) -> Any:
-        if isinstance(value, Columns):
-            return _as_tensor(value.array).narrow(-1, value.columns.start, len(value.columns))
+        if isinstance(value, View):
+            return _as_tensor(value.array).as_strided(value.shape, value.strides, value.offset)
         return _as_tensor(value) if isinstance(value, DeviceArray) else value
 
     return {name: converted(value) for name, value in arguments.items()}
