@@ -21,6 +21,7 @@ from tests.support.paths import TEMPLATES
 attention_reference = load_module(TEMPLATES / "decode_attention", "reference")
 prefill_reference = load_module(TEMPLATES / "prefill_attention", "reference")
 latent_reference = load_module(TEMPLATES / "latent_attention", "reference")
+delta_reference = load_module(TEMPLATES / "gated_delta_scan", "reference")
 append_reference = load_module(TEMPLATES / "append_kv", "reference")
 merge_reference = load_module(TEMPLATES / "merge_attention", "reference")
 conv_reference = load_module(TEMPLATES / "causal_conv", "reference")
@@ -121,6 +122,8 @@ REFERENCES = {
     "decode_attention": attend,
     "prefill_attention": prefill,
     "latent_attention": attend_to_latents,
+    "gated_delta_scan": partial(scan, reference=delta_reference),
+    "gated_delta_step": partial(scan, reference=delta_reference),
     "append_kv": append,
     "merge_attention": merge,
     "causal_conv": partial(scan, reference=conv_reference),

@@ -51,6 +51,23 @@ class Maker:
             "dt_softplus": True,
         }
 
+    def delta(self, *tokens):
+        """The arguments that the gated delta rule's scan and step share."""
+        k = self.normal(*tokens, GROUPS, HEAD_DIM)
+        return {
+            "v": self.normal(*tokens, HEADS, HEAD_DIM),
+            "q": k + self.normal(*k.shape),
+            "k": k,
+            "g": self.normal(*tokens, HEADS),
+            "beta": self.normal(*tokens, HEADS),
+            "A_log": torch.linspace(-4, -1, HEADS, device=self.device),
+            "normalize_qk": True,
+            "beta_sigmoid": True,
+        }
+
+    def delta_states(self, count):
+        return 0.3 * self.normal(count, HEADS, HEAD_DIM, HEAD_DIM, dtype=torch.float32)
+
     def states(self, count):
         return 0.3 * self.normal(count, HEADS, HEAD_DIM, STATE, dtype=torch.float32)
 
