@@ -9,8 +9,9 @@ import cubinet
 from .benchmarks import benchmarks
 from .cases import Case, make_call
 from .comparisons import Comparison, checked_calls
+from .models import model_needs
 
-__all__ = ["benchmarks", "checks"]
+__all__ = ["benchmarks", "checks", "model_needs"]
 
 _PACKED = Case(
     (1, 2, 0, 5, 150),

@@ -9,8 +9,9 @@ import cubinet
 
 from .benchmarks import benchmarks
 from .conv_modules import cases, comparisons
+from .models import model_needs
 
-__all__ = ["benchmarks", "checks"]
+__all__ = ["benchmarks", "checks", "model_needs"]
 
 _CASES = {
     "one token": cases.Case((1,) * 3, channels=1032, slots_in_order=True),

@@ -37,7 +37,9 @@ def checked_calls(
 ) -> Iterator[Comparison]:
     """Runs each call on the `gpu` of a hook."""
     for feature, call in calls.items():
-        arguments = {n: _upload(gpu, v) if isinstance(v, np.ndarray) else v for n, v in call.items()}
+        arguments = {
+            n: _upload(gpu, v) if isinstance(v, np.ndarray) else v for n, v in call.items()
+        }
         operation(**arguments, stream=gpu.stream, catalog=catalog)
         results = {name: arguments[name].numpy() for name in call.keys() & {"out", "states"}}
         for label, result, reference, tolerance in compare(call, results):

@@ -1,9 +1,10 @@
 """What the families' `model_needs` hooks say that they can do for a model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cubinet._format.selection import allowed_values
 from cubinet._format.spellings import AxisValue, canonical_value
 
 from ..errors import BuildError, not_among
@@ -20,6 +21,7 @@ class Claim:
     axes: Mapping[str, AxisValue]
     layer: Layer | None
     roles: tuple[str, ...]
+    obstacle: str = ""  # why the family has no such variant, on any GPU
 
     def plays(self, layer: Layer, role: str) -> bool:
         return self.layer == layer and role in self.roles
@@ -36,7 +38,18 @@ def family_claims(model: Model, families: Families) -> list[Claim]:
             claims += _claims(family, folder, model)
         except Exception as error:  # a hook is code, and may raise anything
             raise BuildError(f"{folder / 'hooks.py'}: {describe_failure(error)}") from None
-    return claims
+    return [replace(claim, obstacle=_obstacle(claim, families)) for claim in claims]
+
+
+def _obstacle(claim: Claim, families: Families) -> str:
+    for name, axis in families.get(claim.family, "model_needs").record.axes.items():
+        value = claim.axes.get(name)
+        if value is not None and all(axis.find(each) is None for each in axis.serving(value)):
+            return (
+                f"it needs {claim.family} with {name}={value}, "
+                f"but {name} must be one of {allowed_values(axis)}"
+            )
+    return ""
 
 
 def _claims(family: str, folder: Path, model: Model) -> Iterator[Claim]:

@@ -70,6 +70,9 @@ def _pairs(name: str, cases: Sequence[Case], serving: Serving) -> Iterator[Layer
 
 def _why_no_family(layer: Layer, role: str, cases: Sequence[Case]) -> str:
     """Empty if every case has a family for the role."""
+    players = (c for _, claims in cases for c in claims if c.plays(layer, role))
+    if obstacle := next((c.obstacle for c in players if c.obstacle), ""):
+        return obstacle
     lacking = [case for case in cases if not any(c.plays(layer, role) for c in case[1])]
     if not lacking:
         return ""

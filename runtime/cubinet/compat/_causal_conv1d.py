@@ -72,7 +72,9 @@ def causal_conv1d_update(
     if not (isinstance(x, Tensor) and x.ndim == 2):
         check_shape("x", x, "batch", "dim", "seqlen")
     batch, dim = x.shape[:2]
-    check_shape("conv_state", conv_state, batch if conv_state_indices is None else "slots", dim, "len")
+    check_shape(
+        "conv_state", conv_state, batch if conv_state_indices is None else "slots", dim, "len"
+    )
     if conv_state_indices is not None:
         conv_state_indices = as_slots("conv_state_indices", conv_state_indices, batch)
     options = _filter(x, weight, bias, activation) | {"catalog": catalog}

@@ -187,11 +187,21 @@ def test_a_role_is_proved_only_for_every_combination_of_the_options(built, comma
 
 
 def test_a_variant_without_a_role_is_needed_and_proves_none(built, command):
-    prepare(built, ALIBI, "yield layer, {}", "yield None, {'width': 2}")
-    assert "model_needs names no role in tiny" in command(built, CHECK, status=1).stderr
     prepare(built, ALIBI, "yield layer, {}, 'decode'", "yield layer, {'width': 2}")
+    assert "model_needs names no role in tiny" in command(built, CHECK, status=1).stderr
     report = command(built, f"{CHECK} --roles decode").stdout
     assert "covers 2 of 2 requests, and proves 1 of 2 roles" in report
+
+
+@pytest.mark.parametrize("line", [PLAN, CHECK])
+def test_a_size_that_no_variant_has_leaves_just_its_roles_over(built, command, line):
+    prepare(built, BAMBA | {"mamba_d_conv": 5})
+    assert command(built, line, status=1).stderr.splitlines()[1:] == [
+        "  convolution in the Mamba-2 layers of m.json: it needs causal_conv with width=5, "
+        "but width must be one of 2, 3, 4",
+        "If other kernels do that work, give --roles prefill,decode",
+    ]
+    command(built, f"{PLAN} --roles prefill,decode")
 
 
 def test_a_variant_without_a_layer_follows_its_roles(project, command):

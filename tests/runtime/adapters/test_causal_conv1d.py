@@ -80,7 +80,10 @@ def test_initial_and_final_states(catalog, device, layout, final):
 @pytest.mark.parametrize("batch", [1, 2])
 def test_seq_idx_restarts_the_window_and_marks_padding(catalog, device, layout, batch):
     make = Maker(device)
-    call, runs = call_of(make, batch, 40, layout), [(0, 0, 2), (1, 2, 33), (-1, 33, 36), (0, 36, 40)]
+    call, runs = (
+        call_of(make, batch, 40, layout),
+        [(0, 0, 2), (1, 2, 33), (-1, 33, 36), (0, 36, 40)],
+    )
     seq_idx = make.integers([[n for n, start, end in runs for _ in range(start, end)]] * batch)
     out = convolve(**call, seq_idx=seq_idx, catalog=catalog)
     for number, start, end in runs:

@@ -56,7 +56,9 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
             **_scans.token_parameters(call, _GATES, in_bytes=False),
         },
         tensor_maps={
-            f"{name}_map": _scans.chunk_tiling(call, name, blocks.chunk_tokens) if uses_tma else None
+            f"{name}_map": _scans.chunk_tiling(call, name, blocks.chunk_tokens)
+            if uses_tma
+            else None
             for name in _TILED_ARRAYS
         },
     )
