@@ -5,7 +5,7 @@ import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -13,8 +13,8 @@ import torch
 
 import cubinet
 from cubinet_build.harness.floor import floor_kernel, time_floor
-from cubinet_build.harness.gpu import Columns, DeviceArray, Gpu
-from cubinet_build.harness.timing import Launch, set_count
+from cubinet_build.harness.gpu import DeviceArray, Gpu, View
+from cubinet_build.harness.timing import Launch, set_count, time_launches
 
 from .results import FLOOR, OURS, Outcome
 
@@ -78,6 +78,20 @@ def judged(microseconds: float, token_error: float, state_error: float = 0.0) ->
     return Outcome("ok", microseconds, token_error)
 
 
+def time_allocating_calls(gpu: Gpu, calls: Sequence[Callable[[], Any]]) -> tuple[float, Any]:
+    """Also returns the last call's result. All are kept, or PyTorch would give each call the
+    memory that the one before has left in L2."""
+    kept: list[Any] = [None] * len(calls)
+
+    def launch(index: int) -> None:
+        kept[index] = calls[index]()
+
+    launches = [partial(launch, index) for index in range(len(calls))]
+    for each in launches * 2:  # so that PyTorch's pool has grown before the capture
+        each()
+    return time_launches(gpu, launches), kept[-1]
+
+
 def peer_module(name: str) -> Any:
     package = name.partition(".")[0]
     if importlib.util.find_spec(package) is None:
@@ -87,8 +101,8 @@ def peer_module(name: str) -> Any:
 
 def as_tensors(arguments: Mapping[str, Any]) -> dict[str, Any]:
     def converted(value: Any) -> Any:
-        if isinstance(value, Columns):
-            return _as_tensor(value.array).narrow(-1, value.columns.start, len(value.columns))
+        if isinstance(value, View):
+            return _as_tensor(value.array).as_strided(value.shape, value.strides, value.offset)
         return _as_tensor(value) if isinstance(value, DeviceArray) else value
 
     return {name: converted(value) for name, value in arguments.items()}

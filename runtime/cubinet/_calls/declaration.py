@@ -1,9 +1,10 @@
 """The words in which an operation declares its arguments.
 
 A shape is written as names with spaces between them: "batch heads dim". A name has one size in the
-whole call, taken from the first array that has it. "batch+1" is one more than `batch`, and "|"
-separates alternatives. The first array may put its leading axes in brackets, and the later ones
-then write "..." for those: "(batch length) heads dim" and "... heads".
+whole call, taken from the first array that has it. "batch+1" is one more than `batch`, "width-1"
+is one less than an earlier array's `width`, and "|" separates alternatives. The first array may put
+its leading axes in brackets, and the later ones then write "..." for those: "(batch length) heads
+dim" and "... heads".
 """
 
 import math
@@ -49,6 +50,8 @@ class Input(Argument):
     _: KW_ONLY
     # Its shapes where the argument of that name is given. The first that applies counts.
     shapes_with: Mapping[str, str] = field(default_factory=dict)
+    # Its memory where its last axis is the dimension of that name.
+    memory_along: Mapping[str, Memory] = field(default_factory=dict)
     written_with: str | None = None  # the argument that makes the call write to it too
     may_be: str | None = None  # the argument whose very elements it may be, although it is written
     may_be_with: str | None = None  # if so, only where this argument is given

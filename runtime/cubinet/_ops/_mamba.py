@@ -4,23 +4,20 @@ from collections.abc import Mapping
 
 from .._calls.call import Call
 from .._calls.declaration import INTERVAL, STRIDED, TILES, Argument, Input, flag
-from .._calls.tracing import minimum
 from .._errors import ArgumentError
+from ._states import check_pool, slot_count
 
-STATE_DTYPES = "fp32", "bf16", "fp16"
-MOST_SLOTS = 2**31  # so that no negative slot passes for one
-
-_SCALARS = "fp32", "x"
+X_OR_FP32 = "fp32", "x"
 
 # The arguments that follow `x`.
 RECURRENCE: dict[str, Argument] = {
     "B": Input(("x",), "... groups state", TILES),
     "C": Input(("x",), "... groups state", TILES),
-    "dt": Input(_SCALARS, "... heads", STRIDED),
-    "A": Input(_SCALARS, "heads"),
-    "D": Input(_SCALARS, "heads | heads dim", STRIDED),
+    "dt": Input(X_OR_FP32, "... heads", STRIDED),
+    "A": Input(X_OR_FP32, "heads"),
+    "D": Input(X_OR_FP32, "heads | heads dim", STRIDED),
     "z": Input(("x",), "... heads dim", TILES),
-    "dt_bias": Input(_SCALARS, "heads"),
+    "dt_bias": Input(X_OR_FP32, "heads"),
     "dt_softplus": flag(),
     "dt_limit": INTERVAL,
 }
@@ -32,15 +29,7 @@ def check(call: Call) -> None:
         raise ArgumentError(
             f"x has {sizes['heads']} heads, not a multiple of B's {sizes['groups']} groups"
         )
-    if (
-        "slots" in sizes
-        and "state_slots" not in call.arrays
-        and sizes["slots"] < sizes["sequences"]
-    ):
-        raise ArgumentError(
-            f"states has {sizes['slots']} slots, but without state_slots it needs one for each of "
-            f"the {sizes['sequences']} sequences"
-        )
+    check_pool(call)
 
 
 def axes(call: Call) -> Mapping[str, object]:
@@ -59,7 +48,7 @@ def parameters(call: Call) -> dict[str, int | float]:
         "sequences": sizes["sequences"],
         "heads": sizes["heads"],
         "group_heads": sizes["heads"] // sizes["groups"],
-        "slots": minimum(sizes.get("slots", MOST_SLOTS), MOST_SLOTS),
+        "slots": slot_count(call),
         "dt_softplus": call.options["dt_softplus"],
         "dt_min": dt_min,
         "dt_max": dt_max,

@@ -21,8 +21,10 @@ from tests.support.paths import TEMPLATES
 attention_reference = load_module(TEMPLATES / "decode_attention", "reference")
 prefill_reference = load_module(TEMPLATES / "prefill_attention", "reference")
 latent_reference = load_module(TEMPLATES / "latent_attention", "reference")
+delta_reference = load_module(TEMPLATES / "gated_delta_scan", "reference")
 append_reference = load_module(TEMPLATES / "append_kv", "reference")
 merge_reference = load_module(TEMPLATES / "merge_attention", "reference")
+conv_reference = load_module(TEMPLATES / "causal_conv", "reference")
 scan_reference = load_module(TEMPLATES / "chunk_scan", "reference")
 
 
@@ -109,10 +111,10 @@ def merge(arguments, out, lse=None):
     store(out, lse, *merge_reference.merge(call))
 
 
-def scan(arguments, out, final_states=None):
+def scan(arguments, out, final_states=None, reference=scan_reference):
     targets = {"out": out, "final_states": final_states, "states": arguments.get("states")}
     wanted = arguments | {"return_final_states": final_states is not None}
-    for name, exact in scan_reference.expected(wanted).items():
+    for name, exact in reference.expected(wanted).items():
         targets[name][...] = exact
 
 
@@ -120,8 +122,12 @@ REFERENCES = {
     "decode_attention": attend,
     "prefill_attention": prefill,
     "latent_attention": attend_to_latents,
+    "gated_delta_scan": partial(scan, reference=delta_reference),
+    "gated_delta_step": partial(scan, reference=delta_reference),
     "append_kv": append,
     "merge_attention": merge,
+    "causal_conv": partial(scan, reference=conv_reference),
+    "causal_conv_step": partial(scan, reference=conv_reference),
     "chunk_scan": scan,
     "scan_step": scan,
 }
