@@ -6,9 +6,10 @@ from typing import Any
 import cubinet
 
 from .benchmarks import benchmarks
+from .models import model_needs
 from .scan_modules import cases, comparisons
 
-__all__ = ["benchmarks", "checks"]
+__all__ = ["benchmarks", "checks", "model_needs"]
 
 # How a call is made, its tokens, and the other fields of its case.
 _FEATURES: dict[str, tuple[Any, int, dict[str, Any]]] = {
