@@ -30,13 +30,15 @@ class Workload:
 
     @property
     def read_bytes(self) -> int:
-        """A state of each sequence; the tokens' own arrays are too small to count."""
-        return self._state_elements * int(cases.DTYPES[self.state_dtype].itemsize)
+        """A state of each sequence, and q, k, v, g and beta."""
+        (key_heads, heads), decays = self.heads, self.head_dim if self.decay == "channel" else 1
+        values = (2 * key_heads + heads) * self.head_dim + heads * (decays + 1)
+        return self._state_bytes + 2 * self.batch * self.tokens * values
 
     @property
     def written_bytes(self) -> int:
-        """The state after each token."""
-        return self.tokens * self.read_bytes
+        """The state and the result after each token."""
+        return self.tokens * (self._state_bytes + 2 * self.batch * self.heads[1] * self.head_dim)
 
     @property
     def flops(self) -> int:
@@ -65,6 +67,10 @@ class Workload:
 
     def launch(self, inputs: Call, form: str, catalog: cubinet.Catalog, stream: int) -> None:
         cubinet.gated_delta_step(**inputs, catalog=catalog, stream=stream)
+
+    @property
+    def _state_bytes(self) -> int:
+        return self._state_elements * int(cases.DTYPES[self.state_dtype].itemsize)
 
     @property
     def _state_elements(self) -> int:

@@ -115,7 +115,10 @@ __device__ __forceinline__ void advance(const Params& p) {
   const recurrent::DraftSlots drafts{slots, p.accepted, p.state_slots_sequence_stride,
                                      Config::kDrafts ? p.slot_columns : 0, tokens};
 
-  if (kDependentLaunch && (kEarly == 1 || (kEarly == 2 && at.sequence * gridDim.x + blockIdx.x < 132 * 32 / kWarps))) prefetch_state(p, at, drafts);
+  const uint32_t block = at.sequence * gridDim.x + blockIdx.x;
+  if (kDependentLaunch && block < p.sm_count * (kEarlyWarps / Config::kWarps)) {
+    prefetch_state(p, at, drafts);
+  }
   wait_for_previous_kernel();
   allow_next_kernel();
 
@@ -131,7 +134,8 @@ __device__ __forceinline__ void advance(const Params& p) {
   __syncwarp();  // keeps the compiler from putting off any load until another has arrived
   const auto prepare_round = [&](uint32_t first) {
     const uint32_t t = first + warp;
-    if (t < tokens) RawToken<Config>(p, at, t).prepare(p, drafts.after(at.sequence, t, start), round[warp]);
+    if (t < tokens)
+      RawToken<Config>(p, at, t).prepare(p, drafts.after(at.sequence, t, start), round[warp]);
     __syncthreads();
   };
   prepare_round(0);

@@ -8,8 +8,6 @@
 
 namespace cubinet::delta_step {
 
-using recurrent::LanePosition;
-
 template <class Config>
 struct alignas(16) Token {
   float q[Config::kKeyDim];  // with the scale
@@ -45,8 +43,8 @@ class RawToken {
     for_own<Config::kBlockRows>([&](int i, int64_t row) { v[i] = v_rows[row]; });
     for_own<Config::kDecays>([&](int i, int64_t column) {
       g[i] = Scalars{p.g, p.g_is_fp32}.load(g_head + column);
-      bias[i] = Scalars{p.dt_bias, p.dt_bias_is_fp32}.load(bias_head +
-                                                           column * p.dt_bias_channel_stride);
+      bias[i] =
+          Scalars{p.dt_bias, p.dt_bias_is_fp32}.load(bias_head + column * p.dt_bias_channel_stride);
     });
     a_log = Scalars{p.A_log, p.A_log_is_fp32}.load(head);
     beta = Scalars{p.beta, p.beta_is_fp32}.load(
@@ -81,8 +79,8 @@ class RawToken {
   template <int Size>
   static constexpr int kOwn = ceil_div(Size, 32);
 
-  // Visits each element that the lane has of a vector, with its place in the lane and in the vector.
-  // Where there are more lanes than elements, several lanes have each.
+  // Visits each element that the lane has of a vector, with its place in the lane and in the
+  // vector. Where there are more lanes than elements, several lanes have each.
   template <int Size, class Visit>
   __device__ __forceinline__ static void for_own(Visit visit) {
     const int first = threadIdx.x % (Size < 32 ? Size : 32);

@@ -1,9 +1,13 @@
 // How a head's state, [head_dim rows, state_size columns], is cut up among warps and lanes.
 #pragma once
 
-#include <cubinet/types.cuh>
+#include <cubinet/recurrent/step_rows.cuh>
 
 namespace cubinet::step {
+
+using recurrent::Columns;
+using recurrent::kLaneColumns;
+using recurrent::RowPart;
 
 // Warps share nothing. Smaller blocks spread a small batch more evenly over the SMs; larger ones
 // are fewer to start.
@@ -15,7 +19,6 @@ inline constexpr int kLoadsInFlight = 4;
 inline constexpr int kTokensInFlight = 4;
 
 inline constexpr int kThreads = 32 * kWarps;
-inline constexpr int kLaneColumns = 8;  // of each of its rows
 
 // Each form takes all that the one before it does.
 enum class Form {
@@ -24,37 +27,20 @@ enum class Form {
   kGeneral,  // x, B and C of fp32, a step size for each row, and a decay for each element
 };
 
+// The general form has one row for each lane, in fp32's layout whatever the pool holds.
 template <class Variant, class Pool, Form TheForm>
-struct Config : Variant {
-  using Stored = Pool;  // the general form has fp32's layout, whatever the pool holds
+struct Config : Variant,
+                recurrent::RowTiling<Variant::kHeadDim, Variant::kStateSize, Pool, kWarps,
+                                     TheForm == Form::kGeneral ? 2 : kLoadsInFlight> {
   static constexpr bool kHasDrafts = TheForm != Form::kStep;
   static constexpr bool kIsGeneral = TheForm == Form::kGeneral;
 
-  static constexpr int kRowLanes = Variant::kStateSize / kLaneColumns;
-  static constexpr int kRowsPerLoad = 32 / kRowLanes;  // by a whole warp
-  static constexpr int kVectorColumns = 16 / sizeof(Stored);
-  static constexpr int kRowVectors = kLaneColumns / kVectorColumns;  // of a lane
-
-  // A warp stays within one head, so its rows are a power of two that divides the head's.
-  static constexpr int kWantedLaneRows = kIsGeneral ? 1 : kLoadsInFlight / kRowVectors;
-  static constexpr int kWantedRows =
-      (kWantedLaneRows < kRowLanes ? kWantedLaneRows : kRowLanes) * kRowsPerLoad;
-  static constexpr int kMostRows = Variant::kHeadDim & -Variant::kHeadDim;
-  static constexpr int kWarpRows = kWantedRows < kMostRows ? kWantedRows : kMostRows;
-  static constexpr int kLaneRows = kWarpRows / kRowsPerLoad;
-  static constexpr int kHeadWarps = Variant::kHeadDim / kWarpRows;
-  static constexpr int kBlockRows = kWarps * kWarpRows;
-
   // Tokens are taken in groups. Each row and token of a group has lanes that compute its scalars.
   static constexpr int kWantedTokens = TheForm == Form::kDrafts ? kTokensInFlight : 1;
-  static constexpr int kMostTokens = kRowLanes / kLaneRows;
+  static constexpr int kMostTokens = Config::kRowLanes / Config::kLaneRows;
   static constexpr int kTokens = kWantedTokens < kMostTokens ? kWantedTokens : kMostTokens;
-  static constexpr int kResults = kTokens * kLaneRows;
-  static constexpr int kResultLanes = kRowLanes / kResults;
-
-  static_assert(kRowLanes * kRowsPerLoad == 32, "a warp holds whole rows");
-  static_assert(kHeadWarps * kWarpRows == Variant::kHeadDim, "warps divide a head evenly");
-  static_assert(1 <= kLaneRows && kLaneRows <= kRowLanes, "each row has a lane to finish it");
+  static constexpr int kResults = kTokens * Config::kLaneRows;
+  static constexpr int kResultLanes = Config::kRowLanes / kResults;
 };
 
 }  // namespace cubinet::step

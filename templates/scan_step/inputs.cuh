@@ -6,7 +6,6 @@
 
 #include "config.cuh"
 #include "position.cuh"
-#include "row.cuh"
 
 namespace cubinet::step {
 

@@ -15,7 +15,6 @@
 #include "inputs.cuh"
 #include "pool.cuh"
 #include "position.cuh"
-#include "row.cuh"
 
 namespace cubinet::step {
 

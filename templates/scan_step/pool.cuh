@@ -5,7 +5,6 @@
 
 #include "config.cuh"
 #include "position.cuh"
-#include "row.cuh"
 
 namespace cubinet::step {
 

@@ -7,22 +7,13 @@
 
 namespace cubinet::step {
 
-// Which part of which state a lane has. The kRowLanes lanes of a row all have the same kLaneRows
-// rows, and divide their scalars: for each of those rows and each token of a group, kResultLanes of
-// them read dt, x, z and D, and one writes the result.
+// The lanes of a row divide its scalars: for each of their rows and each token of a group,
+// kResultLanes of them read dt, x, z and D, and one writes the result.
 template <class Config>
-struct LanePosition {
-  uint32_t sequence, head, first_row, row_lane;
+struct LanePosition : recurrent::LanePosition<Config> {
+  using Base = recurrent::LanePosition<Config>;
+  using Base::column, Base::first_row, Base::row_lane;
 
-  __device__ __forceinline__ LanePosition() {
-    const uint32_t warp = blockIdx.x * kWarps + threadIdx.x / 32, lane = threadIdx.x % 32;
-    sequence = blockIdx.z * gridDim.y + blockIdx.y;
-    head = warp / Config::kHeadWarps;
-    first_row = warp % Config::kHeadWarps * Config::kWarpRows + lane / Config::kRowLanes;
-    row_lane = lane % Config::kRowLanes;
-  }
-
-  __device__ __forceinline__ uint32_t column() const { return row_lane * Config::kVectorColumns; }
   // That of the lane's j-th value of a row.
   __device__ __forceinline__ uint32_t column(int j) const {
     constexpr int kVector = Config::kVectorColumns;
@@ -35,7 +26,9 @@ struct LanePosition {
   __device__ __forceinline__ uint32_t own_row() const {
     return first_row + own_result() % Config::kLaneRows * Config::kRowsPerLoad;
   }
-  __device__ __forceinline__ bool writes_result() const { return row_lane % Config::kResultLanes == 0; }
+  __device__ __forceinline__ bool writes_result() const {
+    return row_lane % Config::kResultLanes == 0;
+  }
 
   // The value of a lane that owns a token's i-th row.
   template <class T>
@@ -62,14 +55,6 @@ struct LanePosition {
       }
       return own_sum<Count - kHalf, Distance / 2>(kept);
     }
-  }
-
-  template <class T>
-  __device__ __forceinline__ T* state(const Params& p, uint32_t slot, int i) const {
-    T* in_slot_0 = static_cast<T*>(p.states) +
-                      head * p.states_head_stride + first_row * p.states_row_stride + column();
-    return in_slot_0 + slot * p.states_slot_stride +
-           i * (Config::kRowsPerLoad * p.states_row_stride);
   }
 };
 

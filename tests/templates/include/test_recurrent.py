@@ -60,7 +60,7 @@ RECURRENT_USES = {
         using Tiling = RowTiling<64, 128, cubinet::bf16, 4, 4>;
         const LanePosition<Tiling> at;
         const Columns columns = RowPart<Tiling, float>::load(floats + at.column()).widen();
-        floats[at.own_row()] = sum_over_lanes<Tiling::kRowLanes>(columns.at[7]);
+        floats[at.first_row] = sum_over_lanes<Tiling::kRowLanes>(columns.at[7]);
     """,
     "chunk_decay": """
         ChunkDecay<16, 8> sums;

@@ -20,7 +20,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     sizes = call.sizes
     kind = "drafts" if "columns" in sizes or _drafts.tokens_of(call) > 1 else "step"
     kernel = f"{kind}_{call.dtype('states')}"
-    values = _delta.parameters(call) | _drafts.parameters(call)
+    values = _delta.parameters(call) | _drafts.parameters(call) | {"sm_count": sm_count}
     values |= call.named_strides("states", "states", "slot head row")
     for name in _TOKEN_ARRAYS:
         values |= _drafts.token_strides(call, name, "head")

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cubinet/convert.cuh>
-#include <cubinet/math.cuh>
 #include <cubinet/types.cuh>
 
 namespace cubinet::recurrent {
@@ -22,7 +21,9 @@ struct RowTiling {
   static constexpr int kRowVectors = kLaneColumns / kVectorColumns;  // of a lane
 
   // A warp stays within one head, so its rows are a power of two that divides the head's.
-  static constexpr int kWantedRows = LoadsInFlight / kRowVectors * kRowsPerLoad;
+  static constexpr int kWantedLaneRows = LoadsInFlight / kRowVectors;
+  static constexpr int kWantedRows =
+      (kWantedLaneRows < kRowLanes ? kWantedLaneRows : kRowLanes) * kRowsPerLoad;
   static constexpr int kMostRows = Rows & -Rows;
   static constexpr int kWarpRows = kWantedRows < kMostRows ? kWantedRows : kMostRows;
   static constexpr int kLaneRows = kWarpRows / kRowsPerLoad;
@@ -35,8 +36,7 @@ struct RowTiling {
 };
 
 // Which part of which state a lane has. The grid has the rows of all heads along x, and the
-// sequences along y and z. The kRowLanes lanes of a row all have the same kLaneRows rows, and divide
-// their scalars: lane i reads the inputs of the i-th row, and writes its result.
+// sequences along y and z. The kRowLanes lanes of a row all have the same kLaneRows rows.
 template <class Tiling>
 struct LanePosition {
   uint32_t sequence, head, first_row, row_lane;
@@ -44,25 +44,18 @@ struct LanePosition {
   __device__ __forceinline__ LanePosition() {
     const uint32_t warp = blockIdx.x * Tiling::kWarps + threadIdx.x / 32, lane = threadIdx.x % 32;
     sequence = blockIdx.z * gridDim.y + blockIdx.y;
-    // Where it can, the head comes from the block alone, so that the compiler sees it is uniform.
-    head = Tiling::kHeadWarps % Tiling::kWarps
-               ? warp / Tiling::kHeadWarps
-               : blockIdx.x / ceil_div(Tiling::kHeadWarps, Tiling::kWarps);
+    head = warp / Tiling::kHeadWarps;
     first_row = warp % Tiling::kHeadWarps * Tiling::kWarpRows + lane / Tiling::kRowLanes;
     row_lane = lane % Tiling::kRowLanes;
   }
 
   __device__ __forceinline__ uint32_t column() const { return row_lane * Tiling::kVectorColumns; }
-  __device__ __forceinline__ uint32_t own_row() const {
-    return first_row + row_lane % Tiling::kLaneRows * Tiling::kRowsPerLoad;
-  }
-  __device__ __forceinline__ bool writes_result() const { return row_lane < Tiling::kLaneRows; }
 
   // The lane's first column of its i-th row. `p` has the pool, with strides in elements.
-  template <class Params>
-  __device__ __forceinline__ auto* state(const Params& p, uint32_t slot, int i) const {
-    auto* in_slot_0 = static_cast<typename Tiling::Stored*>(p.states) +
-                      head * p.states_head_stride + first_row * p.states_row_stride + column();
+  template <class T = typename Tiling::Stored, class Params>
+  __device__ __forceinline__ T* state(const Params& p, uint32_t slot, int i) const {
+    T* in_slot_0 = static_cast<T*>(p.states) + head * p.states_head_stride +
+                   first_row * p.states_row_stride + column();
     return in_slot_0 + slot * p.states_slot_stride +
            i * (Tiling::kRowsPerLoad * p.states_row_stride);
   }
