@@ -123,7 +123,7 @@ def test_a_step_of_latent_attention_needs_append_too(plan):
 
 def test_latent_heads_are_split_among_gpus_and_the_cache_is_not(plan):
     error = plan(LATENTS["minicpm3"][0], "--tp", "16", status=1)
-    assert "--tp may be 1, 2, 4, 5, 8, 10, 20, 40" in error
+    assert "have 40 heads. --tp may be 1, 2, 4, 5, 8, 10, 20, 40" in error
 
 
 @pytest.mark.parametrize(("config", "scan", "head_dim"), SCANS.values(), ids=SCANS)

@@ -139,6 +139,7 @@ def test_the_positions_are_those_of_the_new_interface_and_of_vllms_copy():
         "extra_indices_in_kvcache topk_length extra_topk_length out enable_batch_invariant"
     )
     metadata, splits = compat.get_mla_metadata()
+    assert metadata == compat.FlashMLASchedMeta()
     assert metadata.tile_scheduler_metadata is None and splits is None
 
 

@@ -75,9 +75,9 @@ def test_with_batch_invariant_the_splits_depend_on_the_heads_alone(variant, head
         (16, 2, "packed", "latent_32", (132, 1)),
         (16, 4, "sparse", "latent_16", (132, 1)),
         (33, 1, "fixed", "latent_64", (132, 1)),
-        (128, 2, "fixed", "latent_64", (33, 4)),
-        (128, 2, "packed", "latent_64", (66, 2)),
-        (128, 64, "sparse", "latent_64", (66, 2)),
+        (128, 2, "fixed", "latent_64_pairs", (33, 4)),
+        (128, 2, "packed", "latent_64_pairs", (66, 2)),
+        (128, 64, "sparse", "latent_64_pairs", (66, 2)),
     ],
 )
 def test_the_lowest_tile_is_taken_and_every_team_has_work(

@@ -5,6 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import cubinet
+from tests.support.tensors import bits, to_device
+
+from ..device import upload
 from ..verdict import assert_same_bits
 from .device import check, run
 from .family import FP8, SMALL, Case, make_call, reference
@@ -48,3 +52,15 @@ def test_a_sequence_alone_and_among_others(catalog, fields):
     together = check(catalog, call)
     for sequence in 0, 1, 41, len(LENGTHS) - 1:
         assert_same_bits(alone(together, sequence), run(catalog, alone(call, sequence)))
+
+
+@pytest.mark.parametrize("heads", [1, 4, 16, 32])
+def test_splits_add_up_alike_within_a_range_and_across_ranges(catalog, heads):
+    """The ranges are longer than the sequence, so one block has all the splits of some copies."""
+    call = make_call(Case((2048,), heads=heads, batch_invariant=True, **SMALL))
+    arguments = upload(call)
+    for name in "q_latent", "q_rope", "page_table":
+        arguments[name] = arguments[name].expand(300, *arguments[name].shape[1:])
+    arguments |= {"seq_lens": to_device(call.seq_lens.repeat(300)), "out": None, "lse_out": None}
+    for result in cubinet.latent_attention(**arguments, return_lse=True, catalog=catalog):
+        assert (bits(result) == bits(result[:1])).all()

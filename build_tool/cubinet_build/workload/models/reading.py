@@ -61,7 +61,8 @@ def _check_split(name: str, layer: Layer, tp: int) -> None:
 
     if not splits(tp):
         possible = ", ".join(str(gpus) for gpus in range(1, 129) if splits(gpus))
+        groups = f" in {layer.groups} groups" if layer.groups > 1 else ""
         raise BuildError(
-            f"{name} cannot be split among {tp} GPUs: its {layer} have {layer.heads} heads in "
-            f"{layer.groups} groups. --tp may be {possible}"
+            f"{name} cannot be split among {tp} GPUs: its {layer} have {layer.heads} heads"
+            f"{groups}. --tp may be {possible}"
         )
