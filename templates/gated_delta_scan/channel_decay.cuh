@@ -26,9 +26,9 @@ class Decay {
 
   // As for a decay by head. It also decays the keys and queries from the chunk's start, in place.
   template <class Wait>
-  __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info, float beta,
+  __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info, const Chunk& chunk, float beta,
                            Wait wait_for_keys) const {
-    ChannelGates gates(p, info.chunk, slice.head);
+    ChannelGates gates(p, chunk, slice.head);
     wait_for_keys();
 #pragma unroll 1
     for (int channel = 0; channel < kKeyDim; channel += 16) {

@@ -56,44 +56,52 @@ struct alignas(16) TokenFactors {
   __device__ float& of_token(int token) { return values[token % 8 / 2][token / 8 * 2 + token % 2]; }
 };
 
-// How the state warps take a chunk.
+// How the state warps take a stage.
 enum Mode {
-  kSkipped,  // it has no tokens to scan
+  kEnd,      // the work item has no more chunks
+  kPadding,  // the sequence has no valid slot, and so no state
+  kEmpty,    // it has no tokens
   kPlain,
-  kRefined,  // its keys are so alike that sums cancel, so the operands' low parts count too
+  kRefined,  // the keys are so alike that sums cancel, so the operands' low parts count too
 };
 
 // All that their main loop branches on, in one word.
 struct Turn {
   int bits;
 
-  __device__ static Turn of(Mode mode, bool is_last) { return {2 * mode + is_last}; }
+  __device__ static Turn of(const Chunk& chunk) { return {2 * chunk.ends_sequence() + chunk.ends_pass}; }
+  __device__ Turn with(Mode mode) const { return {bits + 4 * mode}; }
   __device__ Turn uniform() const { return {warp_uniform(bits)}; }
-  __device__ int mode() const { return bits >> 1; }
-  __device__ bool is_last() const { return bits & 1; }  // of its sequence, in this work item
+  __device__ int mode() const { return bits >> 2; }
+  __device__ bool ends_sequence() const { return bits & 2; }
+  __device__ bool is_last() const { return bits & 1; }  // of its sequence in this work item
 };
 
-// The rest of what a producer hands to the state warps.
+// The rest of what a producer hands to the state warps. Any more would cost Hopper a stage.
 struct ChunkInfo {
   TokenFactors recall;  // of S·k
   TokenFactors output;  // of S·q
   TokenFactors update;  // of what the token writes to the state
-  Chunk chunk;
   float decays[kDecaysByChannel ? kKeyDim : 1];  // of the state's columns, over the whole chunk
   Turn turn;
+  int sequence;
+  int slot;
 };
 
 using StageTiles = conditional<kDecaysByChannel, ChannelTiles, Tiles>;
 
 // Each stage has a producer warp. More of them hide more latency, and leave each fewer registers.
 constexpr int kMostStages = kIsHopper && kKeyDim <= 128 && !kDecaysByChannel ? 8 : 4;
-constexpr int kStagesThatFit = (kSharedLimit - 512) / (sizeof(StageTiles) + sizeof(ChunkInfo));
+constexpr int kStageBytes = sizeof(StageTiles) + sizeof(ChunkInfo) + 24;  // with three barriers
+constexpr int kStagesThatFit = (kSharedLimit - 96) / kStageBytes;  // beside the work item
 #ifdef EXP_STAGES
 constexpr int kStages = EXP_STAGES;
 #else
 constexpr int kStages = kStagesThatFit < kMostStages ? kStagesThatFit : kMostStages;
 #endif
 constexpr int kThreads = kStateThreads + ceil_div(kStages, 4) * 4 * kLanes;
+
+__device__ __forceinline__ int next_stage(int stage) { return stage + 1 < kStages ? stage + 1 : 0; }
 
 // What one block scans: some rows of one head's state.
 struct alignas(16) Slice {

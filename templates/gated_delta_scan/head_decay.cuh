@@ -19,25 +19,24 @@ __device__ __forceinline__ char* update_keys(Tiles& tiles) {
 class Decay {
  public:
   __device__ Decay(const Params& p, const Slice& slice)
-      : p(p),
-        slice(slice),
-        a_log(Scalars{p.A_log, p.A_log_is_fp32}.load(slice.head)),
-        bias(Scalars{p.dt_bias, p.dt_bias_is_fp32}.load(slice.head * p.dt_bias_head_stride)) {}
+      : p(p), slice(slice) {}
 
   // Starts to load the gate of the lane's token.
   __device__ void load(const Chunk& chunk) {
-    exists = lane() < chunk.scanned_tokens;
+    const bool exists = lane() < chunk.scanned_tokens;
     g = Scalars{exists ? p.g : nullptr, p.g_is_fp32}.load(g_index(p, chunk, slice.head, lane()));
+    a_log = Scalars{p.A_log, p.A_log_is_fp32}.load(slice.head);
+    bias = Scalars{p.dt_bias, p.dt_bias_is_fp32}.load(slice.head * p.dt_bias_head_stride);
   }
 
   // Leaves A and P in `products`, and the factors in `info`. `beta` and the result are those of the
   // lane's token. The tiles are not read before wait_for_keys().
   template <class Wait>
-  __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info, float beta,
+  __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info, const Chunk& chunk, float beta,
                            Wait wait_for_keys) const {
     const recurrent::DeltaGates gates = gates_of(p);
     const float log2_decay =
-        exists ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value()) : 0;
+        lane() < chunk.scanned_tokens ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value()) : 0;
     if (log2_decay != log2_decay) beta = log2_decay;  // the sums would hide a NaN
     recurrent::ChunkDecay<kChunk, kLanes> sums;
     sums.append(0, log2_decay);
@@ -69,9 +68,7 @@ class Decay {
  private:
   const Params& p;
   const Slice& slice;
-  const mamba::Scalar<Value> a_log, bias;
-  mamba::Scalar<Value> g;
-  bool exists;
+  mamba::Scalar<Value> g, a_log, bias;
 
   __device__ void multiply(DotProducts& products, const Tiles& tiles) const {
 #pragma unroll 2

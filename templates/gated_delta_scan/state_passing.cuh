@@ -4,9 +4,10 @@
 // is the state that it reaches from zero, and the transition matrix M is the one that it reaches
 // from the identity when all values are zeros. The rows of S are independent, so a block takes 16
 // of them across all the cuts. The products keep their operands' low parts, or a long chain of them
-// would drift.
+// would drift. The producers bring each M through the ring of stages, a band of rows at a time.
 #pragma once
 
+#include <cubinet/async_copy.cuh>
 #include <cubinet/matrix_load.cuh>
 #include <cubinet/named_barrier.cuh>
 #include <cubinet/shared.cuh>
@@ -52,55 +53,116 @@ struct PassedRows {
   }
 };
 
-// Adds 16 columns of S·M to `sums`. A lane reads neighbouring columns of M together, so the first
-// four sums are those of even columns, and the others those of odd ones.
-__device__ __forceinline__ void add_passed(float (&sums)[8], const PassedRows& state,
-                                           const float* transition) {
-  constexpr int kSteps = (kKeyDim < 128 ? kKeyDim : 128) / 16;  // whose loads overlap
-  const float* own = transition + lane() % 4 * 2 * kKeyDim + lane() / 4 * 2;
-#pragma unroll 1
-  for (int first = 0; first < kKeyDim; first += 16 * kSteps) {
-    float2 loaded[kSteps][4];
-#pragma unroll
-    for (int i = 0; i < 4 * kSteps; ++i) {
-      const int row = first + i / 2 * 8 + i % 2;
-      loaded[i / 4][i % 4] = *reinterpret_cast<const float2*>(own + row * kKeyDim);
+// Consecutive rows of a transition matrix. The padding spreads a column over the banks.
+struct Band {
+  static constexpr int kRows = kKeyDim <= 128 ? 32 : 16;
+
+  float rows[kRows][kKeyDim + 4];
+
+  // For one warp.
+  __device__ void load(const float* from) {
+    constexpr int kRowVectors = kKeyDim / 4;
+#pragma unroll 8
+    for (uint32_t i = lane(); i < kRows * kRowVectors; i += kLanes) {
+      copy_async<16>(shared_address(&rows[i / kRowVectors][i % kRowVectors * 4]), from + 4 * i);
     }
+    commit_copies();
+    wait_copies<0>();
+  }
+
+  // 16 × 16 elements, transposed. A lane reads neighbouring columns together, so a product with
+  // this has the even columns in its first four sums, and the odd ones in the others.
+  __device__ Operand<bf16> operand(int row, int column) const {
+    float2 m[4];
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const float2(&m)[4] = loaded[step];
-      const float transposed[8] = {m[0].x, m[1].x, m[0].y, m[1].y, m[2].x, m[3].x, m[2].y, m[3].y};
-      add_product<true>(sums, state.load(first + 16 * step), Operand<bf16>::of(transposed));
+    for (int i = 0; i < 4; ++i) {
+      const float* own = rows[row + lane() % 4 * 2 + i / 2 * 8 + i % 2] + column + lane() / 4 * 2;
+      m[i] = *reinterpret_cast<const float2*>(own);
+    }
+    const float transposed[8] = {m[0].x, m[1].x, m[0].y, m[1].y, m[2].x, m[3].x, m[2].y, m[3].y};
+    return Operand<bf16>::of(transposed);
+  }
+};
+
+// What a stage holds during state passing.
+struct PassingTiles {
+  PassedRows state;  // only in stage 0
+  Band band;
+
+  __device__ static PassingTiles& in(StageTiles& tiles) {
+    static_assert(sizeof(PassingTiles) <= sizeof(StageTiles));
+    return reinterpret_cast<PassingTiles&>(tiles);
+  }
+};
+
+// A producer's part: every kStages-th band.
+template <class ProducerEnd>
+__device__ __forceinline__ void load_transitions(const Params& p, int head, uint64_t chained,
+                                                 StageTiles& tiles, ProducerEnd& end) {
+  int row = end.stage * Band::kRows;
+  for (; chained; chained &= chained - 1, row -= kKeyDim) {
+    const Cut cut{p, __ffsll(chained) - 1};
+#pragma unroll 1
+    for (; row < kKeyDim; row += kStages * Band::kRows) {
+      PassingTiles::in(tiles).band.load(cut.row(head, Cut::kTransitionRow + row));
+      end.hand_over();
+      end.wait_until_empty();
     }
   }
 }
 
-// For the state warps, which share the columns. `buffers` has room for two.
+// The state warps' part. Each takes 16 of every kRows columns.
+template <class ConsumerEnd>
 __device__ __forceinline__ void pass_states(const Params& p, const Slice& slice, uint64_t chained,
-                                            PassedRows* buffers) {
-  const int row = lane() / 4, own_column = lane() % 4 * 4;
+                                            StageTiles* tiles, ConsumerEnd& end, int warp) {
+  constexpr int kShares = ceil_div(kKeyDim, kRows);
+  const detail::NamedBarrier<kStateThreads> state_warps{1};
+  PassedRows& passed = PassingTiles::in(tiles[0]).state;
+  const bool has_columns = 16 * warp < kKeyDim;
+  // Calls visit(share, half, row, column) on each of the lane's runs of four columns.
+  auto for_each_run = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < 2 * kShares && has_columns; ++i) {
+      visit(i / 2, i % 2, lane() / 4 + i % 2 * 8, i / 2 * kRows + 16 * warp + lane() % 4 * 4);
+    }
+  };
+
+  int stage = 0;
 #pragma unroll 1
   for (Cut cut{p, 0}; chained; ++cut.number, chained >>= 1) {
     if (chained % 4 == 0) continue;  // neither this cut nor the next needs the state here
+    auto in_scratch = [&](int row, int column) -> float4& {
+      return *reinterpret_cast<float4*>(cut.row(slice.head, slice.first_row + row) + column);
+    };
+    float4 own[kShares][2];
+    for_each_run([&](int i, int half, int row, int column) { own[i][half] = in_scratch(row, column); });
+
+    float sums[kShares][8]{};
 #pragma unroll 1
-    for (int column = 16 * uniform_warp(); column < kKeyDim; column += kRows) {
-      float* first = cut.row(slice.head, slice.first_row + row) + column + own_column;
-      float4& upper_memory = *reinterpret_cast<float4*>(first);
-      float4& lower_memory = *reinterpret_cast<float4*>(first + 8 * kKeyDim);
-      float4 upper = upper_memory, lower = lower_memory;
-      if (chained % 2) {
-        float sums[8]{};
-        add_passed(sums, buffers[(cut.number + 1) % 2],
-                   cut.row(slice.head, Cut::kTransitionRow) + column);
-        upper_memory = upper = {upper.x + sums[0], upper.y + sums[4], upper.z + sums[1],
-                                upper.w + sums[5]};
-        lower_memory = lower = {lower.x + sums[2], lower.y + sums[6], lower.z + sums[3],
-                                lower.w + sums[7]};
+    for (int first = 0; chained % 2 && first < kKeyDim; first += Band::kRows) {
+      end.wait_until_full(stage);
+      const Band& band = PassingTiles::in(tiles[stage]).band;
+#pragma unroll
+      for (int row = 0; row < Band::kRows && has_columns; row += 16) {
+        const Operand<bf16> before = passed.load(first + row);
+#pragma unroll
+        for (int i = 0; i < kShares; ++i) {
+          add_product<true>(sums[i], before, band.operand(row, i * kRows + 16 * warp));
+        }
       }
-      buffers[cut.number % 2].store(row, column + own_column, upper);
-      buffers[cut.number % 2].store(row + 8, column + own_column, lower);
+      end.release(stage);
+      stage = next_stage(stage);
     }
-    detail::NamedBarrier<kStateThreads>{1}.arrive_and_wait();
+
+    state_warps.arrive_and_wait();
+    for_each_run([&](int i, int half, int row, int column) {
+      const float4 s = own[i][half];
+      const float* more = sums[i] + 2 * half;
+      const float4 state{s.x + more[0], s.y + more[4], s.z + more[1], s.w + more[5]};
+      in_scratch(row, column) = state;
+      passed.store(row, column, state);
+    });
+    state_warps.arrive_and_wait();
   }
 }
 

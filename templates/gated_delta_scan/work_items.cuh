@@ -11,6 +11,7 @@
 
 #include <cubinet/dependent_launch.cuh>
 
+#include "stashed.cuh"
 #include "state_passing.cuh"
 
 namespace cubinet::gated_delta_scan {
@@ -46,13 +47,13 @@ struct WorkItem {
   };
 
   int kind;
+  int cut;  // that it ends at, or starts from
+  uint64_t chained_cuts;
+  Slice slice;
+  Chunk first;
+  Range range;
   bool is_awaited;
   bool is_after_cut;
-  int cut;  // that it ends at, or starts from
-  Slice slice;
-  Range range;
-  Chunk first;
-  uint64_t chained_cuts;
 
   __device__ bool has_outputs() const { return kind == kScan; }
   __device__ bool has_values() const { return kind != kTransition; }
@@ -70,7 +71,7 @@ struct WorkItem {
     } else if (within(rounds.ranges())) {
       item = of_range(p, head, index(rounds.ranges()));
     } else if (within(rounds.passing())) {
-      item = {.is_awaited = true, .slice = {head, 16 * int(index(rounds.passing()))}};
+      item = {.slice = {head, 16 * int(index(rounds.passing()))}, .is_awaited = true};
       item.chained_cuts = find_chained_cuts(p);
       item.kind = item.chained_cuts ? kPassStates : kEmpty;
     } else if (within(rounds.after_cuts())) {
@@ -94,7 +95,7 @@ struct WorkItem {
     const SequenceBefore sequence = SequenceBefore::at(p, end);
     const bool starts_here = sequence.begin >= begin, is_transition = nth < kTransitionSlices;
 
-    WorkItem item{.kind = kEmpty, .is_awaited = true, .cut = cut};
+    WorkItem item{.kind = kEmpty, .cut = cut, .is_awaited = true};
     if (!sequence.is_cut_at(end) || (starts_here && is_transition)) return item;
     item.kind = starts_here ? kScan : is_transition ? kTransition : kStateOnly;
     item.slice = is_transition ? Slice{head, nth * kRows, min(kRows, kKeyDim)}
@@ -109,10 +110,10 @@ struct WorkItem {
     const int cut = index / kValueSlices, begin = Cut{p, cut}.token();
     const SequenceBefore sequence = SequenceBefore::at(p, begin);
     return {.kind = sequence.is_cut_at(begin) ? kScan : kEmpty,
-            .is_after_cut = true,
             .cut = cut,
             .slice = value_slice(head, index % kValueSlices),
-            .range = {.begin = begin, .end = min(Cut{p, cut + 1}.token(), sequence.end)}};
+            .range = {.begin = begin, .end = min(Cut{p, cut + 1}.token(), sequence.end)},
+ .is_after_cut = true};
   }
 
   // A range is no longer than a whole sequence can be, so only its last sequence can be long.
@@ -143,22 +144,24 @@ __device__ __forceinline__ WorkItem next_item(const Params& p) {
 }
 
 // Has a role's threads call work(kind) on each of the block's items. The first producer claims an
-// item and the first state warp reports one, so that the two trips to memory overlap.
+// item while the others finish the one before. By then the state warps have taken a stage from it,
+// so they wait for no more reports.
 template <bool IsProducer, class Work>
 __device__ __forceinline__ void for_each_item(const Params& p, WorkItem& item_smem, Work work) {
   wait_for_previous_kernel();
+  bool reports = false;
   do {
-    if (IsProducer && warp_index() == kStateWarps) {
-      const WorkItem item = next_item(p);
-      if (lane() == 0) item_smem = item;
-    }
+    const bool claims = IsProducer && warp_index() == kStateWarps;
+    Stashed<WorkItem> item;
+    if (claims) item = Stashed(next_item(p));
+    if (p.cuts) __syncthreads();
+    if (claims) item.store(item_smem);
     __syncthreads();
+    if (reports) queue_of(p).report();
     const int kind = warp_uniform(item_smem.kind);
     if (kind == WorkItem::kNone) break;
     work(kind);
-    const bool reports = !IsProducer && opaque(threadIdx.x) == 0 && item_smem.is_awaited;
-    __syncthreads();
-    if (reports) queue_of(p).report();
+    reports = !IsProducer && opaque(threadIdx.x) == 0 && item_smem.is_awaited;
   } while (p.cuts);
   allow_next_kernel();
 }
