@@ -101,7 +101,7 @@ def _check(operation, tensors, numbers):
     call = check_arrays(declared, (), layouts, options, layouts)
     definition.check(call)
     for name, tensor in tensors.items():
-        assert tensor.data_ptr() % alignment(declared[name], call.dtype(name)) == 0
+        assert tensor.data_ptr() % alignment(declared[name].memory, call.dtype(name)) == 0
     if (axes := definition.variant(call)) not in VARIANTS[operation]:
         raise KernelNotFound(f"variants.toml lacks {operation} with {axes}")
 
