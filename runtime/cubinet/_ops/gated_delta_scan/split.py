@@ -12,10 +12,10 @@ from .._states import MAX_TOKENS
 
 # Costs, in units of the time of one chunk in a full block. Too low, and short sequences are cut to
 # no gain; too high, and SMs stand idle.
-_ITEM_COST = 5  # the start and end of a block's pipeline
-_HALF_ROWS_COST = 0.65  # of a chunk, in a block that takes only 64 of its 128 rows
+_ITEM_COST = 7  # the start and end of a block's pipeline
+_HALF_ROWS_COST = 0.7  # of a chunk, in a block that takes only 64 of its 128 rows
 _STATE_ONLY_COST = 0.7
-_PASSING_COST = 1.5  # for each cut
+_PASSING_COST = 1  # for each cut
 
 _LEAST_ROWS = 64
 # Batches that agree in this many leading bits of their sizes get the same number of cuts. More would
