@@ -51,6 +51,7 @@ def test_kernels_fit_and_use_the_hardware(
         assert kernel.dependent_launch == ("ACQBULK" in code)
         if family == "gated_delta_scan":
             assert re.search(r"\bHGMMA\b" if target == "sm_90a" else r"\bHMMA\b", code)
+            assert kernel.spill_bytes <= 64  # a few words, and no accumulator
         else:
             assert kernel.spill_bytes == 0
             assert set(re.findall(r"\bSTG\.E(\.128|\.64|\.U16|)", code)) == {".128", ".U16"}
