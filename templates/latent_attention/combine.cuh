@@ -131,7 +131,8 @@ __device__ void combine(const Params& p, const CombineDuty& duty, PartialResult*
   const int begin = warp_uniform(splits.first * share);
   const int end = warp_uniform(min(splits.end * share, vectors));
   const Strided slots{splits.first_slot, 1, splits.first_slot + splits.count};
-  if (end - begin > C::kThreads) {
+  // Invariant splits must add up in the same order as in combine_own_splits.
+  if (end - begin > C::kThreads || p.invariant_splits) {
     combine_few<C, C::kThreads, 3, 3>(p, duty.task, slots, begin, end);
   } else if (end > begin) {
     combine_many<C>(p, duty.task, slots, begin, end, room);
