@@ -85,3 +85,10 @@ def test_the_lowest_tile_is_taken_and_every_team_has_work(
 ):
     launch = launch_of(variant, heads, queries, form=form)
     assert (launch.kernel, launch.grid) == (kernel, grid)
+
+
+@pytest.mark.parametrize(("form", "box_tokens"), [("fixed", 64), ("sparse", 0)])
+def test_tma_loads_pages_but_not_sparse_tokens(variant, form, box_tokens):
+    launch = launch_of(variant, 128, 1, form=form)
+    assert launch.values["box_tokens"] == box_tokens
+    assert all((tiling is not None) == bool(box_tokens) for tiling in launch.tensor_maps.values())
