@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cubinet._ops.gated_delta_scan.plan import plan, variant
-from cubinet._ops.gated_delta_scan.split import Blocks, choose_split
+from cubinet._ops.gated_delta_scan.split import COSTS, Blocks, choose_split
 from tests.templates.delta.test_compile import AXES as AXIS_NAMES
 from tests.templates.delta.test_compile import QUICK
 
@@ -94,6 +94,7 @@ def blocks(draw):
         chunk_tokens=32,
         sm_count=draw(st.sampled_from(SM_COUNTS)),
         most_cuts=draw(st.sampled_from([0, 1, 2, 5, 64])),
+        costs=draw(st.sampled_from([*COSTS.values()])),
     )
 
 

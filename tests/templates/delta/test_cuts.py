@@ -26,7 +26,9 @@ def cut_every(monkeypatch):
             ranges = -(-tokens // spacing)
             return Split(ranges, spacing, 64, spacing, ranges - 1, spacing, spacing)
 
-        monkeypatch.setattr(sys.modules["cubinet._ops.gated_delta_scan.plan"], "choose_split", choose)
+        monkeypatch.setattr(
+            sys.modules["cubinet._ops.gated_delta_scan.plan"], "choose_split", choose
+        )
         operation.forget_plans()
 
     yield force
@@ -35,7 +37,9 @@ def cut_every(monkeypatch):
 
 def lasting(*lengths, packed=True, **fields):
     """A call whose states outlast many pieces."""
-    return make_scan(Case(lengths, packed, heads=(1, 2), forgetting="weak", most_beta=0.3, **fields))
+    return make_scan(
+        Case(lengths, packed, heads=(1, 2), forgetting="weak", most_beta=0.3, **fields)
+    )
 
 
 @pytest.mark.sanitizer

@@ -7,7 +7,7 @@ from ..._calls.tracing import untraced, where
 from ..._loader.scratch import SCRATCH_SIZES
 from .. import _delta, _scans
 from .._states import tokens_of
-from .split import Blocks, choose_split
+from .split import COSTS, Blocks, choose_split
 
 _TILED_ARRAYS = "q", "k", "v", "out"
 _GATES = "g", "beta"
@@ -35,6 +35,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         chunk_tokens=facts["chunk_tokens"],
         sm_count=sm_count,
         most_cuts=0 if call.options["batch_invariant"] else most_cuts,
+        costs=COSTS["channel" if _delta.decays_by_channel(call) else "head"],
     )
     split = untraced(choose_split)(tokens, sizes["sequences"], "cu_seq_lens" in call.arrays, blocks)
 

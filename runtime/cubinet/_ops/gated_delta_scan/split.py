@@ -10,17 +10,24 @@ from typing import NamedTuple
 from ..._calls.tracing import ceil_div
 from .._states import MAX_TOKENS
 
-# Costs, in units of the time of one chunk in a full block. Too low, and short sequences are cut to
-# no gain; too high, and SMs stand idle.
-_ITEM_COST = 7  # the start and end of a block's pipeline
-_HALF_ROWS_COST = 0.7  # of a chunk, in a block that takes only 64 of its 128 rows
-_STATE_ONLY_COST = 0.7
-_PASSING_COST = 1  # for each cut
-
 _LEAST_ROWS = 64
-# Batches that agree in this many leading bits of their sizes get the same number of cuts. More would
+# Batches that agree in this many leading bits of their sizes get as many cuts. More would
 # choose a little better, and have more new sizes pay for the choice.
 _LEADING_BITS = 4
+
+
+class Costs(NamedTuple):
+    """In units of the time of one chunk in a full block. Too low, and short sequences are cut to no
+    gain; too high, and SMs stand idle."""
+
+    item: int  # the start and end of a block's pipeline
+    half_rows: float  # a chunk, in a block that takes only 64 of its 128 rows
+    state_only: float  # a chunk without outputs
+    passing: float  # each cut
+
+
+# With a decay by channel, most of a chunk's time goes into preparing it.
+COSTS = {"head": Costs(7, 0.7, 0.7, 1.0), "channel": Costs(4, 0.95, 0.95, 0.25)}
 
 
 class Blocks(NamedTuple):
@@ -33,6 +40,7 @@ class Blocks(NamedTuple):
     chunk_tokens: int
     sm_count: int
     most_cuts: int
+    costs: Costs
 
     @property
     def for_states(self) -> int:
@@ -67,7 +75,7 @@ class _Pieces(NamedTuple):
 def choose_split(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) -> Split:
     if tokens == 0 or sequences == 0:
         return Split(1, tokens, blocks.rows)
-    size = blocks.chunk_tokens
+    size, costs = blocks.chunk_tokens, blocks.costs
     chunks = ceil_div(tokens, size)
     halves = blocks.rows > _LEAST_ROWS and 2 * sequences * blocks.for_states <= blocks.sm_count
     rows = _LEAST_ROWS if halves else blocks.rows
@@ -76,7 +84,7 @@ def choose_split(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) -
     if cuts := _best_cuts(_rounded_up(chunks), blocks):
         # A sequence is cut if it would take longer alone than all the axis does when cut.
         cost, first, spacing = _pieces(chunks, cuts, blocks)
-        longest = size * int((cost - _ITEM_COST) / (_HALF_ROWS_COST if halves else 1))
+        longest = size * int((cost - costs.item) / (costs.half_rows if halves else 1))
         if longest < (tokens if is_packed else tokens // sequences):
             each, cuts = min(each, longest), ceil_div(chunks - first, spacing)
             ranges = ceil_div(tokens, each)
@@ -88,7 +96,7 @@ def _range_tokens(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) 
     """Each wave of blocks costs a start of the pipeline, and the last leaves SMs idle for up to a
     range's time. The sum of the two is least at a square root."""
     chunks = ceil_div(tokens, blocks.chunk_tokens) + sequences // 2
-    waves = max(isqrt(chunks * blocks.for_states // (blocks.sm_count * _ITEM_COST)), 1)
+    waves = max(isqrt(chunks * blocks.for_states // (blocks.sm_count * blocks.costs.item)), 1)
     wanted = max(waves * blocks.sm_count // blocks.for_states, 1)
     if is_packed:  # with twice as many ranges as sequences, few of those share one
         return ceil_div(tokens, min(wanted, 2 * sequences - 1))
@@ -110,10 +118,11 @@ def _best_cuts(chunks: int, blocks: Blocks) -> int:
 def _pieces(chunks: int, cuts: int, blocks: Blocks) -> _Pieces:
     """The first piece is scanned while the other SMs make the state-only passes, and takes as long.
     The piece after the last cut needs no such pass."""
+    costs = blocks.costs
     passes = (cuts - 1) * (blocks.for_states + blocks.for_transitions)
     waves = ceil_div(passes, blocks.sm_count - blocks.for_states)
-    ideal = (chunks - (waves - 1) * _ITEM_COST) / (cuts + waves * _STATE_ONLY_COST)
+    ideal = (chunks - (waves - 1) * costs.item) / (cuts + waves * costs.state_only)
     each = max(int(ideal) + 1, 1)
     first = max(chunks - cuts * each, 1)
-    first_round = max(first + _ITEM_COST, waves * (_STATE_ONLY_COST * each + _ITEM_COST))
-    return _Pieces(first_round + _PASSING_COST * cuts + each + 2 * _ITEM_COST, first, each)
+    first_round = max(first + costs.item, waves * (costs.state_only * each + costs.item))
+    return _Pieces(first_round + costs.passing * cuts + each + 2 * costs.item, first, each)
