@@ -1,4 +1,4 @@
-"""flash-linear-attention 0.6.2's scans and vLLM 0.36's steps. Each function returns the bare call."""
+"""The scans of fla 0.6.2 and the steps of vLLM 0.36. Each function returns the bare call."""
 
 from collections.abc import Callable
 from functools import partial

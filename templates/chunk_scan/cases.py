@@ -53,7 +53,7 @@ class Case:
 
 def make_scan(case: Case) -> Call:
     rng = np.random.default_rng(case.seed)
-    call = _inputs(case, rng) | _states(case, rng)
+    call = _inputs(case, rng) | make_states(case, rng)
     if case.packed:
         offsets = np.cumsum([case.padding[0], *case.lengths], dtype=np.int32)
         call["cu_seq_lens"] = offsets
@@ -117,7 +117,7 @@ def _inputs(case: Case, rng: np.random.Generator) -> Call:
     return call | {"dt_softplus": case.softplus, "dt_limit": case.limit}
 
 
-def _states(case: Case, rng: np.random.Generator) -> Call:
+def make_states(case: Case, rng: np.random.Generator) -> Call:
     sequences = len(case.lengths)
     call: Call = {} if case.pool else {"return_final_states": True}
     if not (dtype := case.pool or case.initial):

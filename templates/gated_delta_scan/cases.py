@@ -130,5 +130,5 @@ def _states(case: Case, rng: np.random.Generator) -> Call:
     sizes = {"heads": case.heads[1], "head_dim": case.value_dim, "state_size": case.key_dim}
     names = "lengths", "initial", "pool", "slots", "slots_in_order", "has_initial"
     alike = mamba_cases.Case(**sizes, **{name: getattr(case, name) for name in names})
-    states: Call = mamba_cases._states(alike, rng)
+    states: Call = mamba_cases.make_states(alike, rng)
     return states
