@@ -14,7 +14,8 @@ inline constexpr int kLeastBlocks = 8;
 inline constexpr int kVectorBytes = 8;
 inline constexpr int kTileTokens = 8;
 
-// Along tokens, a thread has one token of this many channels, and asks for kChannelsInFlight at once.
+// Along tokens, a thread has one token of this many channels, and asks for kChannelsInFlight at
+// once.
 inline constexpr int kTileChannels = 32;
 inline constexpr int kChannelsInFlight = 8;
 

@@ -48,7 +48,8 @@ __device__ __forceinline__ void start_sequence(const Params& p, int sequence, ui
       initial.with_columns<Value, N>(
           slot, channel, [&](auto columns) { input = columns.load(column + length).widen(); });
     }
-    final.with_columns<Value, N>(slot, channel, [&](auto columns) { columns.store(column, input); });
+    final.with_columns<Value, N>(slot, channel,
+                                 [&](auto columns) { columns.store(column, input); });
   }
 }
 

@@ -75,7 +75,8 @@ struct StagedState {
   }
 
   __device__ __forceinline__ void fetch() {
-    for_each_word([&](uint4* smem, uint4* global) { copy_async<16>(shared_address(smem), global); });
+    for_each_word(
+        [&](uint4* smem, uint4* global) { copy_async<16>(shared_address(smem), global); });
     commit_copies();
   }
 

@@ -38,7 +38,9 @@ __device__ __forceinline__ float update(const Params& p, const LanePosition<Conf
 #pragma unroll
   for (int t = 0; t < Config::kTokens; ++t) {
     if (t >= tokens.count) break;
-    const auto of_token = [&](auto own) { return Config::kTokens > 1 ? at.of_owner(own, t, 0) : own; };
+    const auto of_token = [&](auto own) {
+      return Config::kTokens > 1 ? at.of_owner(own, t, 0) : own;
+    };
     const uint32_t slot = of_token(own_slot);
     const float head_decay = of_token(own_decays[0]);
     const Columns b = tokens.b[t].widen(p.B_is_fp32), c = tokens.c[t].widen(p.C_is_fp32);

@@ -46,7 +46,8 @@ struct Vector {
     Vector vector;
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      vector.words[i] = *reinterpret_cast<const Word*>(first + i * (IsDense ? kWordValues : stride));
+      vector.words[i] =
+          *reinterpret_cast<const Word*>(first + i * (IsDense ? kWordValues : stride));
     }
     return vector;
   }

@@ -21,7 +21,9 @@ struct Accepted {
   }
 
   // The state to start from.
-  __device__ __forceinline__ uint32_t column(uint32_t sequence) const { return count(sequence) - 1; }
+  __device__ __forceinline__ uint32_t column(uint32_t sequence) const {
+    return count(sequence) - 1;
+  }
   __device__ __forceinline__ bool is_valid(uint32_t column) const { return column < most; }
 };
 
