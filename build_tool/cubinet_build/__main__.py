@@ -2,6 +2,8 @@
 
 import sys
 
+from cubinet import __version__
+
 from .requirements import absent_modules, installation_advice
 
 
@@ -14,6 +16,9 @@ def main() -> None:
         absent = absent_modules()
         if str(error.name).partition(".")[0] not in absent:
             raise
+        if sys.argv[1:] == ["--version"]:  # which a server may well ask
+            print(f"cubinet {__version__}")
+            return
         sys.exit(f"Error: {installation_advice(absent)}")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cubinet import Error
+from cubinet import Error, __version__
 
 from .errors import UsageError
 
@@ -59,5 +59,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="cubinet %(version)s")
 def main() -> None:
     """Compile GPU kernels ahead of time into a catalog of cubins; check it, and ship it."""

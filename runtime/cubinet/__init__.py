@@ -9,6 +9,7 @@ from ._loader.recording import Trace, record
 from ._loader.scratch import workspace_bytes
 from ._ops import *  # noqa: F403
 
+__version__ = "0.2.0"
 __all__ = [
     "ArgumentError",
     "Catalog",

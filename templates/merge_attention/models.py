@@ -6,5 +6,7 @@ from typing import Any
 
 def model_needs(model: Any) -> Iterator[tuple[None, dict[str, object], str]]:
     """A prompt attends to a prefix of latents piece by piece, since it must expand them first."""
+    if model.engine == "transformers":  # which expands the whole prefix at once
+        return
     if any(layer.kind == "latent attention" for layer in model.layers):
         yield None, {"dtype": model.dtype}, "prefill"

@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from cubinet._format.manifest import KernelInfo, Manifest, Variant
+from cubinet._format.manifest import KernelInfo, Variant
+from cubinet._format.manifest_file import CatalogPath, read_manifest
 from cubinet._format.spellings import format_value
 
+from .budgets import cubin_bytes
 from .diff_changes import Change, changed_keys, same_kernels
 from .diff_families import FamilyChange, family_changes
-from .verification import catalog_bytes
+from .verification import damaged_cubins
 
 _MEASURES = ("size", "registers", "shared", "spills", "stack", "driver")  # more is worse
-REGRESSIONS = ("removed", "interface", *_MEASURES)
+REGRESSIONS = ("removed", "interface", "damaged", *_MEASURES)
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,12 @@ class Difference:
     unchanged: int
     old_bytes: int
     new_bytes: int
+    old_damage: list[tuple[Variant, str]]  # each with what is wrong with its cubin
+    new_damage: list[tuple[Variant, str]]
 
 
-def compare(old: Manifest, new: Manifest) -> Difference:
+def compare(old_catalog: CatalogPath, new_catalog: CatalogPath) -> Difference:
+    old, new = read_manifest(old_catalog), read_manifest(new_catalog)
     before, after = ({v.identity: v for v in m.variants} for m in (old, new))
     both = [(before[key], after[key]) for key in after if key in before]
     differing = [(a, b) for a, b in both if a != b]
@@ -42,13 +47,17 @@ def compare(old: Manifest, new: Manifest) -> Difference:
         removed=tuple(before[key] for key in before if key not in after),
         changed=changed,
         unchanged=len(both) - len(changed),
-        old_bytes=catalog_bytes(old),
-        new_bytes=catalog_bytes(new),
+        old_bytes=cubin_bytes(old.variants),
+        new_bytes=cubin_bytes(new.variants),
+        old_damage=damaged_cubins(old_catalog, old),
+        new_damage=damaged_cubins(new_catalog, new),
     )
 
 
 def regressions(difference: Difference, kinds: Collection[str], size_percent: float) -> list[str]:
     found = [f"{variant.name}: removed" for variant in difference.removed if "removed" in kinds]
+    if "damaged" in kinds:
+        found += [f"{variant.name}: damaged" for variant, _ in difference.new_damage]
     if "interface" in kinds:
         found += [f"{f.family}: {f.change}" for f in difference.families if f.breaks_callers]
     for changed in difference.changed:

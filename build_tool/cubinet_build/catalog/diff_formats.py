@@ -41,6 +41,11 @@ def as_json(difference: Difference, regressions: Sequence[str]) -> str:
             for changed in difference.changed
         ],
         "unchanged": difference.unchanged,
+        "damaged": [
+            variant_json(variant) | {"catalog": side, "reason": reason}
+            for side, damage in (("old", difference.old_damage), ("new", difference.new_damage))
+            for variant, reason in damage
+        ],
         "regressions": regressions,
     }
     return json.dumps(document, indent=2)
@@ -56,14 +61,17 @@ def _rows(difference: Difference) -> Iterator[tuple[str, str, list[str]]]:
         yield from ((what, variant.name, [size_text(variant.size)]) for variant in variants)
     for changed in difference.changed:
         yield "changed", changed.variant.name, list(map(str, changed.changes))
+    for variant, reason in (*difference.old_damage, *difference.new_damage):
+        yield "damaged", variant.name, [reason.replace(f" ({variant.name})", "")]
 
 
 def _summary(difference: Difference) -> str:
+    damaged = len(difference.old_damage) + len(difference.new_damage)
     return (
         f"{len(difference.added)} added, {len(difference.removed)} removed, "
         f"{len(difference.changed)} changed, {difference.unchanged} unchanged; "
         f"from {size_text(difference.old_bytes)} to {size_text(difference.new_bytes)}"
-    )
+    ) + (f"; {counted(damaged, 'damaged cubin')}" if damaged else "")
 
 
 def _escaped(text: str) -> str:

@@ -1,7 +1,6 @@
 """Writing a catalog: cubins first and the manifest last, so that it is whole at every moment."""
 
 import fcntl
-import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -14,6 +13,8 @@ from cubinet._format.manifest_file import manifest_bytes, read_manifest
 
 from ..errors import BuildError
 from ..files import PARTIAL_PREFIX, write_atomically
+from . import budgets
+from .record import read_record
 from .update import Identity, Policy, Update, updated
 
 _OWN_FILE = re.compile(rf"[0-9a-f]{{64}}\.cubin|{re.escape(PARTIAL_PREFIX)}[0-9a-f]{{16}}")
@@ -46,18 +47,13 @@ def write_manifest(
     path, content = folder / MANIFEST_NAME, manifest_bytes(new)
     with _locked(folder, fcntl.LOCK_EX):
         if path.is_file() and path.read_bytes() == content:
+            budgets.enforce(new, read_record(new).budgets)
             return Update(new, 0)
         update = updated(folder, new, policy, unwanted)
         if update.manifest is not new:
             content = manifest_bytes(update.manifest)
         write_atomically(path, content, durable=True)
     return update
-
-
-def manifest_digest(folder: Path) -> str:
-    """What `Catalog.open(..., digest=)` takes."""
-    with (folder / MANIFEST_NAME).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def prune(folder: Path) -> int:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
-from cubinet._format.manifest import KernelInfo, Manifest, Variant
-from cubinet._format.spellings import format_axes
+import msgspec
 
-from .verification import catalog_bytes
+from cubinet._format.manifest import KernelInfo, Manifest, Variant
+from cubinet._format.spellings import format_axes, format_value
+
+from ..errors import clipped
+from .budgets import cubin_bytes
+from .record import Purpose, read_record
 
 JSON_FORMAT = 1
 _HEADINGS = ("family", "axes", "arch", "compiler", "size", "registers", "shared", "spills")
@@ -13,7 +17,9 @@ _TEXT_COLUMNS = 4
 
 
 def summary(manifest: Manifest) -> str:
-    return f"{counted(len(manifest.variants), 'variant')}, {size_text(catalog_bytes(manifest))}"
+    return (
+        f"{counted(len(manifest.variants), 'variant')}, {size_text(cubin_bytes(manifest.variants))}"
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -33,8 +39,33 @@ def table_lines(manifest: Manifest) -> Iterator[str]:
 
 def as_json(manifest: Manifest, digest: str) -> dict[str, object]:
     variants = list(map(variant_json, manifest.variants))
-    size = catalog_bytes(manifest)
-    return {"format": JSON_FORMAT, "digest": digest, "size": size, "variants": variants}
+    return {
+        "format": JSON_FORMAT,
+        "digest": digest,
+        "size": cubin_bytes(manifest.variants),
+        "built_for": msgspec.to_builtins(read_record(manifest).built_for),
+        "variants": variants,
+    }
+
+
+def purposes(manifest: Manifest) -> list[str]:
+    """What the catalog was built for, such as "llama.json on sm_90 with tp=8"."""
+    return [*map(_purpose_text, read_record(manifest).built_for)]
+
+
+def settings_text(purpose: Purpose) -> str:
+    """Those that are not the default."""
+    return " ".join(
+        f"{key}={','.join(map(format_value, value if isinstance(value, tuple) else [value]))}"
+        for key, value in msgspec.to_builtins(purpose).items()
+        if key not in ("model", "trace", "archs")
+    )
+
+
+def _purpose_text(purpose: Purpose) -> str:
+    subject = clipped(purpose.model or f"the trace {purpose.trace}")
+    settings = settings_text(purpose)
+    return f"{subject} on {', '.join(purpose.archs)}" + f" with {settings}" * bool(settings)
 
 
 def variant_json(variant: Variant) -> dict[str, object]:

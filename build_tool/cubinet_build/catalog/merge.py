@@ -1,27 +1,33 @@
 """Joining catalogs that were built apart. Their order makes no difference to the result."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cubinet._format.manifest import Manifest, Variant
-from cubinet._format.manifest_file import read_cubin, read_manifest
+import msgspec
+
+from cubinet._format.manifest import Family, Manifest, Variant
+from cubinet._format.manifest_file import CatalogPath, read_cubin, read_manifest
 
 from ..errors import BuildError, itemized
 from . import folder as catalog_folder
+from .budgets import joined, limits_text
 from .record import read_record, record_json
 from .update import Policy, Update, read_held, updated
 
 
-def merge_catalogs(folders: Sequence[Path], output: Path, policy: Policy) -> Update:
+def merge_catalogs(folders: Sequence[CatalogPath], output: Path, policy: Policy) -> Update:
     manifests = {folder: read_manifest(folder) for folder in folders}
     held = read_held(output, policy) if policy is Policy.KEEP else None
-    # The parts replace held variants, but the catalog can record only one set of flags and budgets.
-    _refuse_conflicts({output: Manifest(held.matrix, {}, ())} | manifests if held else manifests)
+    # The parts replace held variants, but a family has one set of flags and one budget.
+    parts = {output: held, **manifests} if held else manifests
+    _refuse_conflicts(parts, manifests)
     sources = {v.identity: (folder, v) for folder, m in manifests.items() for v in m.variants}
-    records = [read_record(manifest) for manifest in manifests.values()]
+    first, *others = map(read_record, manifests.values())
+    budgets = joined([(read_record(part).budgets, part.families) for part in parts.values()])
     merged = Manifest(
-        record_json(records[0], tuple(block for record in records for block in record.blocks)),
+        record_json(msgspec.structs.replace(first, budgets=budgets), *others),
         {name: family for m in manifests.values() for name, family in m.families.items()},
         tuple(variant for _, variant in sources.values()),
     )
@@ -33,27 +39,32 @@ def merge_catalogs(folders: Sequence[Path], output: Path, policy: Policy) -> Upd
         return catalog_folder.write_manifest(output, merged, policy)
 
 
-def _refuse_conflicts(manifests: dict[Path, Manifest]) -> None:
-    first_seen: dict[object, tuple[Path, Any]] = {}
+def _refuse_conflicts(parts: Mapping[CatalogPath, Manifest], given: Container[CatalogPath]) -> None:
+    first_seen: dict[object, tuple[CatalogPath, Any]] = {}
     conflicts = []
-    for folder, manifest in manifests.items():
+    for folder, manifest in parts.items():
         record = read_record(manifest)
-        claims: dict[object, Any] = {
-            "the matrix's flags": record.flags,
-            "the matrix's budgets": record.budgets,
-            **{f"the family.toml of {name}": family for name, family in manifest.families.items()},
-            **{variant.identity: variant for variant in manifest.variants},
-        }
+        claims: dict[object, Any] = {"the matrix's flags": shlex.join(record.flags) or "none"}
+        for name, family in manifest.families.items():
+            limits = dict(sorted(record.budgets.of(name).items()))
+            claims[f"the budgets of {name}"] = limits_text(limits)
+            if folder in given:
+                claims[f"the family.toml of {name}"] = family
+        if folder in given:
+            claims |= {variant.identity: variant for variant in manifest.variants}
         for subject, claim in claims.items():
             other_folder, other = first_seen.setdefault(subject, (folder, claim))
             if other != claim:
-                what = _variants_text(other, claim) if isinstance(claim, Variant) else subject
+                what = _difference(subject, other, claim)
                 conflicts.append(f"{other_folder} and {folder} differ in {what}")
     if conflicts:
         raise BuildError(itemized("nothing was merged, because of conflicts:", conflicts))
 
 
-def _variants_text(one: Variant, other: Variant) -> str:
-    if one.compiler == other.compiler:
-        return one.name
-    return f"{one.name} ({one.compiler} against {other.compiler})"
+def _difference(subject: object, one: Any, other: Any) -> str:
+    """The subject, with both values where they are short."""
+    if isinstance(one, Variant):
+        subject, one, other = one.name, one.compiler, other.compiler
+    elif isinstance(one, Family):
+        one, other = f"interface {one.interface}", f"interface {other.interface}"
+    return str(subject) if one == other else f"{subject} ({one} against {other})"

@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from cubinet import CatalogError
 from cubinet._format.manifest import MANIFEST_NAME, Family, Manifest, Variant
@@ -12,8 +15,9 @@ from cubinet._format.manifest_file import read_manifest
 from cubinet._format.misses import rebuild_command
 
 from ..errors import BuildError, itemized
+from . import budgets
 from .listing import counted
-from .record import read_record, record_json
+from .record import Record, read_record, record_json
 
 Identity = tuple[object, ...]  # as `Variant.identity` gives it
 
@@ -75,6 +79,14 @@ def updated(
     folder: Path, new: Manifest, policy: Policy, unwanted: Collection[Identity] = ()
 ) -> Update:
     """The manifest that the folder should have once `new` is written. KEEP drops the `unwanted`."""
+    update = _combined(folder, new, policy, unwanted)
+    budgets.enforce(update.manifest, read_record(update.manifest).budgets)
+    return update
+
+
+def _combined(
+    folder: Path, new: Manifest, policy: Policy, unwanted: Collection[Identity]
+) -> Update:
     held = read_held(folder, policy)
     if held is None:
         return Update(new, 0)
@@ -87,13 +99,24 @@ def updated(
     kept = [variant for variant in rest if variant.identity not in unwanted]
     _refuse_two_interfaces(folder, held, new, {variant.family for variant in kept})
     families = {v.family: held.families[v.family] for v in kept} | dict(new.families)
-    earlier = tuple(
+    record = _combined_record(read_record(held), read_record(new), families, new.families)
+    return Update(Manifest(record, families, (*kept, *new.variants)), len(rest) - len(kept))
+
+
+def _combined_record(
+    held: Record, new: Record, families: Mapping[str, Family], written: Collection[str]
+) -> dict[str, Any]:
+    """A family that is only kept also keeps its own budget, unless it is given another."""
+    blocks = tuple(
         block
-        for block in read_record(held).blocks
+        for block in held.blocks
         if block.family in families and block.axes.keys() == families[block.family].axes.keys()
     )
-    record = record_json(read_record(new), earlier)
-    return Update(Manifest(record, families, (*kept, *new.variants)), len(rest) - len(kept))
+    own = {f: own for f, own in held.budgets.families.items() if f in families and f not in written}
+    all_budgets = msgspec.structs.replace(new.budgets, families=own | new.budgets.families)
+    return record_json(
+        msgspec.structs.replace(new, budgets=all_budgets), Record(blocks, built_for=held.built_for)
+    )
 
 
 def _refuse_two_interfaces(

@@ -1,21 +1,21 @@
 """Checking a catalog without a GPU: digests, each ELF against the manifest, and budgets."""
 
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
-from cubinet import Error
+from cubinet import CatalogError, Error
 from cubinet._format.cubin_label import has_label
 from cubinet._format.manifest import MANIFEST_NAME, Family, KernelInfo, Manifest, Variant
-from cubinet._format.manifest_file import read_cubin
+from cubinet._format.manifest_file import CatalogPath, read_cubin
 from cubinet._format.targets import read_target
 
 from ..compile.cubin import Elf, ElfKernel, read_elf
-from ..spec.matrix import Budgets
+from ..spec.budgets import Budgets
+from .budgets import total_breaches, variant_breaches
 from .record import Record, read_record
 
 
-def all_problems(folder: Path, manifest: Manifest) -> list[str]:
+def all_problems(folder: CatalogPath, manifest: Manifest) -> list[str]:
     record = read_record(manifest)
     return catalog_problems(manifest, record.budgets) + [
         f"{variant.name}: {problem}"
@@ -24,13 +24,18 @@ def all_problems(folder: Path, manifest: Manifest) -> list[str]:
     ]
 
 
-def variant_problems(folder: Path, variant: Variant, family: Family, record: Record) -> list[str]:
+def variant_problems(
+    folder: CatalogPath, variant: Variant, family: Family, record: Record
+) -> list[str]:
     try:
         cubin = read_cubin(folder, variant, family.interface)
         elf = read_elf(cubin)
     except Error as error:
         return [str(error)]
-    problems = [*_disagreements(variant, elf, len(cubin)), *_over_budget(variant, record.budgets)]
+    problems = [
+        *_disagreements(variant, elf, len(cubin)),
+        *variant_breaches(variant, record.budgets),
+    ]
     # Without a label, the recorded matrix is the only other witness of what was built.
     if not has_label(cubin) and record.blocks and not record.includes(variant):
         problems.append(f"it is not in the matrix that was built: {MANIFEST_NAME} was edited")
@@ -41,13 +46,24 @@ def catalog_problems(manifest: Manifest, budgets: Budgets) -> list[str]:
     counts = Counter(variant.name for variant in manifest.variants)
     return [
         *(f"{name}: the manifest lists it {n} times" for name, n in counts.items() if n > 1),
-        *_excess("the catalog", "catalog_bytes", catalog_bytes(manifest), budgets),
+        *total_breaches(manifest, budgets),
     ]
 
 
-def catalog_bytes(manifest: Manifest) -> int:
-    """The size of all cubins. Variants that compile to the same bytes share one."""
-    return sum({variant.digest: variant.size for variant in manifest.variants}.values())
+def damaged_cubins(folder: CatalogPath, manifest: Manifest) -> list[tuple[Variant, str]]:
+    """Those that the runtime would refuse to load, each with the reason. No ELF is parsed."""
+    checked = (
+        (variant, damage(folder, variant, manifest.families)) for variant in manifest.variants
+    )
+    return [(variant, reason) for variant, reason in checked if reason]
+
+
+def damage(folder: CatalogPath, variant: Variant, families: Mapping[str, Family]) -> str | None:
+    try:
+        read_cubin(folder, variant, families[variant.family].interface)
+    except CatalogError as error:
+        return str(error)
+    return None
 
 
 def _disagreements(variant: Variant, elf: Elf, size: int) -> Iterator[str]:
@@ -74,18 +90,3 @@ def _kernel_pairs(kernel: KernelInfo, elf: ElfKernel) -> dict[str, tuple[object,
         "facts": (dict(kernel.facts), elf.facts),
         **{name: (getattr(kernel, name), value) for name, value in launch.items()},
     }
-
-
-def _over_budget(variant: Variant, budgets: Budgets) -> Iterator[str]:
-    yield from _excess("the cubin", "cubin_bytes", variant.size, budgets)
-    for kernel in variant.kernels:
-        yield from _excess(kernel.name, "registers", kernel.registers, budgets)
-        yield from _excess(kernel.name, "shared_bytes", kernel.total_shared_bytes, budgets)
-        yield from _excess(kernel.name, "spill_bytes", kernel.spill_bytes, budgets)
-        yield from _excess(kernel.name, "stack_bytes", kernel.stack_bytes, budgets)
-
-
-def _excess(who: str, budget: str, used: int, budgets: Budgets) -> Iterator[str]:
-    limit = getattr(budgets, budget)
-    if limit is not None and used > limit:
-        yield f"{who} is over budget: {budget} is {used}, and [budgets] allows {limit}"

@@ -3,17 +3,21 @@
 import base64
 import hashlib
 import io
+import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
 
+from cubinet import __version__
 from cubinet._format.manifest import CATALOGS_PACKAGE, MANIFEST_NAME, Manifest
 from cubinet._format.manifest_file import read_cubin, read_manifest
+from cubinet._format.misses import rebuild_command
 
-from ..errors import BuildError, UsageError
+from ..errors import BuildError, UsageError, itemized
 from ..files import write_atomically
+from ..spec.matrix import Families
 from .listing import counted
 from .verification import all_problems
 from .wheel_version import default_version, given_version
@@ -33,17 +37,16 @@ def write_wheel(catalog: Path, folder: Path, name: str, version: str | None) -> 
     stem = name.replace("-", "_")
     version = default_version(folder, stem, digest) if version is None else given_version(version)
     if problems := all_problems(catalog, manifest):
-        raise BuildError(
-            "\n  ".join([f"{catalog} does not verify, and was not packed:", *problems])
-        )
+        raise BuildError(itemized(f"{catalog} does not verify, and was not packed:", problems))
     if not manifest.variants:
         raise BuildError(f"{catalog} holds no variant")
+    runtime = _runtime_requirement(catalog, manifest)
 
     data, info = f"{CATALOGS_PACKAGE}/{stem}", f"{stem}-{version}.dist-info"
     files = {
         f"{data}/{MANIFEST_NAME}": manifest_text,
         **{f"{data}/{v.path}": read_cubin(catalog, v) for v in manifest.variants},
-        f"{info}/METADATA": _metadata(name, version, manifest).encode(),
+        f"{info}/METADATA": _metadata(name, version, manifest, runtime).encode(),
         f"{info}/WHEEL": _WHEEL.encode(),
     }
     record = [*(_record_line(*file) for file in files.items()), f"{info}/RECORD,,\n"]
@@ -69,7 +72,22 @@ def _checked_name(name: str) -> str:
     return canonical
 
 
-def _metadata(name: str, version: str, manifest: Manifest) -> str:
+def _runtime_requirement(catalog: Path, manifest: Manifest) -> str:
+    """The built-in families' interfaces change only with cubinet's minor version."""
+    builtin = Families(())
+    launched = [name for name in manifest.families if name in builtin.folders]
+    for name in launched:
+        held, today = manifest.families[name].interface, builtin.get(name, name).interface
+        if held != today:
+            raise BuildError(
+                f"{catalog} has interface {held} of {name}, and this cubinet launches interface "
+                f"{today}. Run `{shlex.join(rebuild_command(catalog))}`, or pack it with the "
+                "cubinet that built it"
+            )
+    return f"cubinet{'~=' if launched else '>='}{__version__}"
+
+
+def _metadata(name: str, version: str, manifest: Manifest, runtime: str) -> str:
     # The bindings of the oldest CUDA in the catalog also work on the drivers of any newer one.
     major = min(variant.least_driver for variant in manifest.variants) // 1000
     archs = ", ".join(sorted({variant.arch for variant in manifest.variants}))
@@ -77,6 +95,7 @@ def _metadata(name: str, version: str, manifest: Manifest) -> str:
         f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         f"Summary: A cubinet catalog of {counted(len(manifest.variants), 'variant')} for {archs}\n"
         f"Requires-Python: >=3.11\nRequires-Dist: cuda-bindings=={major}.*\n"
+        f"Requires-Dist: {runtime}\n"
     )
 
 

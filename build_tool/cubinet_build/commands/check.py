@@ -1,20 +1,20 @@
 """`cubinet check`."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 
 import click
 
-from ..catalog.listing import counted
+from cubinet._format.manifest_file import CatalogPath
+
 from ..driver import LEAST_DRIVER
 from ..errors import UsageError
-from ..spec.archs import option_targets
-from ..spec.matrix import local_families
-from ..workload.coverage import Verdict, check_coverage
-from ..workload.needs import Workload, read_workload
-from .options import catalog_argument, templates_option
+from ..pipeline.mending import mending_command
+from ..pipeline.proof import Question, prove
+from ..workload import coverage_formats
+from ..workload.needs import Workload
+from .options import EXISTING_FILE, FOLDER_OR_WHEEL, templates_option
 from .workload import workload_options
 
 # The first driver branch of each CUDA release.
@@ -33,13 +33,14 @@ _CUDA_OF_BRANCH = {
 
 
 @click.command()
-@catalog_argument
+@click.argument("catalog", metavar="[DIR|WHEEL]", default="artifacts", type=FOLDER_OR_WHEEL)
+@click.argument("matrix", required=False, type=EXISTING_FILE)
 @workload_options
 @click.option(
     "--arch",
     multiple=True,
     metavar="ARCH",
-    help="The GPU to serve on. May be repeated.  [default: those of the trace]",
+    help="The GPU to serve on. May be repeated.  [default: those of the matrix or the trace]",
 )
 @click.option(
     "--driver",
@@ -47,50 +48,29 @@ _CUDA_OF_BRANCH = {
     help="Its driver, as 550.54.15 or CUDA's 12.4.  [default: the trace's, or a new one]",
 )
 @templates_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def check(
-    catalog: Path,
+    catalog: CatalogPath,
+    matrix: Path | None,
     workload: Workload,
     arch: tuple[str, ...],
     driver: str | None,
     templates: tuple[Path, ...],
+    as_json: bool,
 ) -> None:
-    """Prove that a catalog covers a model or a trace. It needs no GPU and no compiler."""
-    if not workload:
-        raise UsageError("give --model or --trace")
-    targets = option_targets(arch)
-    if workload.models and not targets:
-        raise UsageError("--model needs --arch: the GPU to serve on, such as sm_90")
+    """Prove that a catalog covers a matrix, a model or a trace. It needs no GPU and no compiler.
+
+    The catalog is ./artifacts by default. Without --model or --trace, MATRIX is ./cubinet.toml.
+    """
     version = None if driver is None else _driver_version(driver)
-    families, notes = local_families(templates), list[str]()
-    demand = read_workload(workload, families, notes)
-    for note in notes:
+    question, notes = Question(catalog, matrix, workload, arch, version, templates), list[str]()
+    proof = prove(question, notes)
+    for note in dict.fromkeys(notes):
         click.echo(note, err=True)
-
-    coverage = check_coverage(catalog, demand, targets, version, families)
-    verdicts = coverage.verdicts
-    for verdict in verdicts:
-        click.echo(f"{verdict.status:8} {verdict.request}: {verdict.detail}")
-    for pair in coverage.proved:
-        click.echo(f"proved   {pair.name}: {pair.detail}")
-    for pair, reason in coverage.unproved.items():
-        click.echo(f"unproved {pair.name}: {reason}")
-    if commands := _commands(verdicts, templates):
-        click.echo("\n  ".join(["To fill the gaps:", *commands]))
-    covered = sum(verdict.status == "covered" for verdict in verdicts)
-    wanted = sum(verdict.status != "skipped" for verdict in verdicts)
-    summary = f"{catalog}: covers {covered} of {counted(wanted, 'request')}"
-    if demand.layer_roles:
-        roles = counted(len(demand.layer_roles), "role")
-        summary += f", and proves {len(coverage.proved)} of {roles}"
-    click.echo(summary)
-    if covered < wanted:
+    form = coverage_formats.as_json if as_json else coverage_formats.as_text
+    click.echo(form(str(catalog), proof.coverage, mending_command(question, proof)))
+    if not proof.coverage.passed:
         sys.exit(1)
-
-
-def _commands(verdicts: list[Verdict], templates: tuple[Path, ...]) -> list[str]:
-    folders = [word for folder in templates for word in ("--templates", str(folder))]
-    commands = (shlex.join([*v.command, *folders]) for v in verdicts if v.command)
-    return list(dict.fromkeys(commands))
 
 
 def _driver_version(text: str) -> int:

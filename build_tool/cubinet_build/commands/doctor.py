@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cubinet import Error
+from cubinet import Error, __version__
 from cubinet._format.installed import installed_catalogs
 from cubinet._format.manifest_file import read_manifest
 from cubinet._format.selection import obstacle
@@ -26,8 +26,7 @@ class Finding:
 
 
 def examine(caches: Iterable[str]) -> Iterator[Finding]:
-    version = compilers.package_version("cubinet") or "(not installed)"
-    yield Finding("cubinet", True, f"{version} on Python {platform.python_version()}")
+    yield Finding("cubinet", True, f"{__version__} on Python {platform.python_version()}")
     yield _compiler("nvcc", compilers.find_nvcc, compilers.INSTALL_NVCC)
     yield _compiler("nvrtc", compilers.find_nvrtc, compilers.INSTALL_NVRTC)
     yield from map(_cache, caches)

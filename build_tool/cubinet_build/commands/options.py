@@ -7,11 +7,26 @@ from typing import Any
 import click
 
 from ..catalog.update import Policy
+from ..catalog.wheel_reading import folder_or_wheel
 from ..errors import UsageError
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+class _FolderOrWheel(click.Path):
+    """A catalog to read. A wheel stays open until the command ends."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        assert ctx
+        path = Path(str(super().convert(value, param, ctx)))
+        if path.suffix == ".toml" and path.is_file():
+            self.fail(f"{path} is a matrix, and a catalog's folder or wheel goes here", param, ctx)
+        return ctx.with_resource(folder_or_wheel(path))
+
+
+FOLDER_OR_WHEEL = _FolderOrWheel(exists=True)
 
 
 class _Location(click.types.StringParamType):
@@ -41,6 +56,7 @@ caches_option = cache_option(
     "--cache", "caches", "CUBINET_CACHE", "Where compiled variants are kept."
 )
 catalog_argument = click.argument("catalog", metavar="DIR", type=EXISTING_FOLDER)
+readable_argument = click.argument("catalog", metavar="DIR|WHEEL", type=FOLDER_OR_WHEEL)
 templates_option = click.option(
     "--templates",
     metavar="DIR",

@@ -6,31 +6,35 @@ from pathlib import Path
 
 import click
 
-from cubinet._format.manifest_file import read_manifest
+from cubinet._format.manifest_file import CatalogPath, ManifestIndex
 
 from ..catalog import diff_formats, listing
 from ..catalog.diff import REGRESSIONS, compare, regressions
-from ..catalog.folder import manifest_digest
-from ..errors import UsageError, not_among
+from ..catalog.verification import damaged_cubins
+from ..errors import UsageError, itemized, not_among
 from ..files import write_atomically
-from .options import EXISTING_FILE, EXISTING_FOLDER, catalog_argument, comma_separated
+from .options import EXISTING_FILE, FOLDER_OR_WHEEL, comma_separated, readable_argument
 
 
 @click.command("list")
-@catalog_argument
+@readable_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every kernel's figures.")
-def list_variants(catalog: Path, as_json: bool) -> None:
+def list_variants(catalog: CatalogPath, as_json: bool) -> None:
     """List a catalog's variants with their size and resources."""
-    manifest = read_manifest(catalog)
+    index = ManifestIndex(catalog)
+    manifest = index.manifest()
     if as_json:
-        click.echo(json.dumps(listing.as_json(manifest, manifest_digest(catalog)), indent=2))
+        click.echo(json.dumps(listing.as_json(manifest, index.digest), indent=2))
     else:
-        click.echo("\n".join([*listing.table_lines(manifest), listing.summary(manifest)]))
+        purposes = (f"built for {purpose}" for purpose in listing.purposes(manifest))
+        click.echo(
+            "\n".join([*listing.table_lines(manifest), *purposes, listing.summary(manifest)])
+        )
 
 
 @click.command()
-@click.argument("old", type=EXISTING_FOLDER)
-@click.argument("new", type=EXISTING_FOLDER)
+@click.argument("old", type=FOLDER_OR_WHEEL)
+@click.argument("new", type=FOLDER_OR_WHEEL)
 @click.option(
     "--format",
     "form",
@@ -53,14 +57,19 @@ def list_variants(catalog: Path, as_json: bool) -> None:
     help="A cubin may grow by this much without a regression.",
 )
 def diff(
-    old: Path, new: Path, form: str, as_json: bool, fail_on: tuple[str, ...], size_tolerance: float
+    old: CatalogPath,
+    new: CatalogPath,
+    form: str,
+    as_json: bool,
+    fail_on: tuple[str, ...],
+    size_tolerance: float,
 ) -> None:
     """Show the variants that were added, removed or changed from catalog OLD to NEW."""
     kinds = [kind.lower() for kind in comma_separated(fail_on)]
     for kind in kinds:
         if kind not in (*REGRESSIONS, "any"):
             raise UsageError(f"--fail-on: {not_among(kind, 'a kind', [*REGRESSIONS, 'any'])}")
-    difference = compare(read_manifest(old), read_manifest(new))
+    difference = compare(old, new)
     found = regressions(difference, REGRESSIONS if "any" in kinds else kinds, size_tolerance)
     click.echo(diff_formats.FORMATS["json" if as_json else form](difference, found))
     if found:
@@ -68,7 +77,7 @@ def diff(
 
 
 @click.command()
-@catalog_argument
+@readable_argument
 @click.option(
     "-o",
     "--output",
@@ -86,11 +95,17 @@ def diff(
     type=EXISTING_FILE,
     help="Chart this output of `cubinet bench --json`. May be repeated.",
 )
-def report(catalog: Path, output: Path, bench_files: tuple[Path, ...]) -> None:
+def report(catalog: CatalogPath, output: Path, bench_files: tuple[Path, ...]) -> None:
     """Write one self-contained HTML page about a catalog."""
     from ..catalog.report.page import render_page  # which imports Jinja
 
     if output.suffix.lower() not in (".html", ".htm"):  # so that a slip overwrites no input
         raise UsageError(f"-o: the page's name must end in .html, and {output} does not")
-    write_atomically(output, render_page(catalog, bench_files).encode(errors="replace"))
+    index = ManifestIndex(catalog)
+    damage = damaged_cubins(catalog, index.manifest())
+    if damage:
+        heading = f"warning: {catalog} has {listing.counted(len(damage), 'damaged cubin')}:"
+        click.echo(itemized(heading, (reason for _, reason in damage)), err=True)
+    page = render_page(index, [variant for variant, _ in damage], bench_files)
+    write_atomically(output, page.encode(errors="replace"))
     click.echo(output)

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import click
 
+from cubinet._format.manifest_file import CatalogPath
+
 from ..catalog.listing import summary
 from ..catalog.merge import merge_catalogs
 from ..catalog.update import Policy
 from ..catalog.wheel import DEFAULT_NAME, write_wheel
 from .options import (
-    EXISTING_FOLDER,
     FOLDER,
+    FOLDER_OR_WHEEL,
     catalog_argument,
     chosen_policy,
     keep_option,
@@ -19,7 +21,7 @@ from .options import (
 
 
 @click.command()
-@click.argument("catalogs", metavar="DIR...", nargs=-1, required=True, type=EXISTING_FOLDER)
+@click.argument("catalogs", metavar="DIR|WHEEL...", nargs=-1, required=True, type=FOLDER_OR_WHEEL)
 @click.option(
     "-o",
     "--output",
@@ -30,7 +32,7 @@ from .options import (
 )
 @keep_option
 @replace_option
-def merge(catalogs: tuple[Path, ...], output: Path, keep: bool, replace: bool) -> None:
+def merge(catalogs: tuple[CatalogPath, ...], output: Path, keep: bool, replace: bool) -> None:
     """Join catalogs that were built apart. Conflicts among them are refused."""
     update = merge_catalogs(catalogs, output, chosen_policy(keep, replace) or Policy.REFUSE)
     dropped = f" ({update.dropped} dropped)" if update.dropped else ""

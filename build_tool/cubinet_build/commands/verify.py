@@ -5,23 +5,26 @@ from pathlib import Path
 
 import click
 
-from cubinet._format.manifest_file import read_manifest
+from cubinet._format.manifest_file import CatalogPath, read_manifest
 
 from ..catalog.listing import counted
 from ..catalog.verification import all_problems
+from ..catalog.wheel_reading import wheel_problems
 from ..spec.matrix import family_folders
-from .options import catalog_argument, templates_option
+from .options import readable_argument, templates_option
 
 
 @click.command()
-@catalog_argument
+@readable_argument
 @click.option("--run", is_flag=True, help="Also check what this GPU can run against the reference.")
 @click.option("--digest", metavar="SHA256", help="The digest that the manifest must have.")
 @templates_option
-def verify(catalog: Path, run: bool, digest: str | None, templates: tuple[Path, ...]) -> None:
+def verify(
+    catalog: CatalogPath, run: bool, digest: str | None, templates: tuple[Path, ...]
+) -> None:
     """Check a catalog's digests, its cubins against its manifest, and its budgets."""
     manifest = read_manifest(catalog, digest)
-    problems = all_problems(catalog, manifest)
+    problems = [*all_problems(catalog, manifest), *wheel_problems(catalog, manifest)]
     for problem in problems:
         click.echo(f"failed   {problem}")
     verdict = counted(len(problems), "problem") if problems else "digests, ELF and budgets are good"
@@ -30,7 +33,7 @@ def verify(catalog: Path, run: bool, digest: str | None, templates: tuple[Path, 
         sys.exit(1)
 
 
-def _run_on_gpu(catalog: Path, templates: tuple[Path, ...]) -> bool:
+def _run_on_gpu(catalog: CatalogPath, templates: tuple[Path, ...]) -> bool:
     from ..harness.run_checks import run_checks  # which imports NumPy
 
     counts = dict.fromkeys(("passed", "failed", "not run"), 0)

@@ -7,14 +7,15 @@ from typing import Any
 
 import click
 
-from cubinet._format.spellings import AxisValue, canonical_value
-
-from ..errors import UsageError, not_among
-from ..workload.models import CONVOLUTION, DECODE, INDEXER, PREFILL, ROLES
+from ..errors import BuildError, UsageError
+from ..workload.deployments import Deployment
+from ..workload.engines import ENGINES
+from ..workload.models import ROLES
 from ..workload.needs import Workload
-from ..workload.serving import Serving
-from .options import EXISTING_FILE, comma_separated
+from ..workload.settings import read_serving
+from .options import EXISTING_FILE
 
+_SETTINGS = ("engine", "tp", "dtype", "page_size", "cache_dtype", "drafts", "beams", "roles")
 _OPTIONS = (
     click.option(
         "--model",
@@ -22,6 +23,9 @@ _OPTIONS = (
         metavar="M",
         multiple=True,
         help="What this model needs: a config.json, its folder, or a hub name. May be repeated.",
+    ),
+    click.option(
+        "--engine", metavar="NAME", help=f"Follow its conventions: {' or '.join(ENGINES)}."
     ),
     click.option(
         "--tp", metavar="N", type=click.IntRange(min=1), help="GPUs that share the model's heads."
@@ -58,46 +62,26 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options, and hands them to the command as one argument, `workload`."""
 
     @functools.wraps(command)
-    def with_workload(
-        *,
-        models: tuple[str, ...],
-        traces: tuple[Path, ...],
-        tp: int | None,
-        dtype: tuple[str, ...],
-        page_size: tuple[str, ...],
-        cache_dtype: tuple[str, ...],
-        drafts: bool,
-        beams: bool,
-        roles: tuple[str, ...],
-        **others: Any,
-    ) -> None:
-        if not models and any((tp, dtype, page_size, cache_dtype, drafts, beams, roles)):
+    def with_workload(*, models: tuple[str, ...], traces: tuple[Path, ...], **others: Any) -> None:
+        given = {key: others.pop(key) for key in _SETTINGS}
+        if not models and (stray := [_option(key) for key, value in given.items() if value]):
             raise UsageError(
-                "--tp, --dtype, --page-size, --cache-dtype, --drafts, --beams and --roles "
-                "need --model"
+                f"{', '.join(stray)}: such options need --model. A [[model]] block has its own"
             )
-        page_sizes = _values(page_size)
-        if any(isinstance(size, int) and size < 1 for size in page_sizes):
-            raise UsageError("--page-size must be at least 1")
-        serving = Serving(
-            tp or 1, _values(dtype), page_sizes, _values(cache_dtype), drafts, beams, _roles(roles)
-        )
-        command(workload=Workload(models, traces, serving), **others)
+        settings: dict[str, Any] = {
+            key: list(v) if isinstance(v, tuple) else v for key, v in given.items()
+        }
+        try:
+            serving = read_serving(_option, **settings)
+        except BuildError as error:
+            raise UsageError(str(error)) from None
+        deployments = [Deployment(model, serving) for model in models]
+        command(workload=Workload(deployments, traces), **others)
 
     for option in reversed(_OPTIONS):
         option(with_workload)
     return with_workload
 
 
-def _values(texts: tuple[str, ...]) -> tuple[AxisValue, ...]:
-    return tuple(map(canonical_value, comma_separated(texts)))
-
-
-def _roles(texts: tuple[str, ...]) -> tuple[str, ...]:
-    roles: list[str] = []
-    for word in map(str.lower, comma_separated(texts)):
-        if word not in (*ROLES, "all"):
-            raise UsageError(f"--roles: {not_among(word, 'a role', (*ROLES, 'all'))}")
-        # Only some servers use drafts or beams, so those are always asked for by name.
-        roles += (PREFILL, DECODE, CONVOLUTION, INDEXER) if word == "all" else (word,)
-    return tuple(roles)
+def _option(key: str) -> str:
+    return f"--{key.replace('_', '-')}"

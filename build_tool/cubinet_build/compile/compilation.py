@@ -17,6 +17,7 @@ from cubinet._format.targets import Target
 
 from ..errors import BuildError
 from .compilers import Compiler
+from .failures import outside_cause
 from .probes import Probes, look_for_probes
 from .processes import Processes
 
@@ -101,7 +102,9 @@ def compile_unit(unit: Unit, compiler: Compiler, processes: Processes) -> Compil
                 message = _readable(message or result.stderr, unit, links)
                 if "\N{BYTE ORDER MARK}" in message:
                     message += "\nNVRTC cannot read a byte order mark: save the header without one"
-                raise BuildError(message or f"{compiler.kind} ended with {result.returncode}")
+                message = message or f"{compiler.kind} ended with {result.returncode}"
+                cause = outside_cause(result.returncode, result.stdout + result.stderr)
+                raise BuildError("\n".join([message, *cause]))
             return result
 
         if compiler.kind == "nvrtc":

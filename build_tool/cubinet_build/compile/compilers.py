@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
@@ -11,7 +12,8 @@ from pathlib import Path
 
 from cubinet._format.misses import CUDA_13
 
-from ..errors import BuildError, UsageError
+from ..errors import BuildError, UsageError, itemized
+from .failures import outside_cause
 
 LEAST_CUDA = 12
 INSTALL_NVCC = "pip install 'cubinet[cu13]' for nvcc (needs gcc, and driver 580 or newer to run)"
@@ -19,6 +21,7 @@ INSTALL_NVRTC = "pip install 'cubinet[cu12]' for NVRTC (no gcc, and driver 525 o
 
 # Anything else, such as NVCC_APPEND_FLAGS or CPATH, would change a cubin behind the cache's back.
 _INHERITED_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "HOME", "NVCC_CCBIN")
+_NO_HOST_COMPILER = re.compile(r"No such file or directory|cannot execute|[Cc]annot find compiler")
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ def _nvcc(program: Path) -> Compiler:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
-            env=compiler_environment(),
+            env=compiler_environment() | {"TMPDIR": tempfile.gettempdir()},
         )
 
     banner = ask("--version").stdout
@@ -138,10 +141,11 @@ def _nvcc(program: Path) -> Compiler:
     steps = ask("--dryrun", "-cubin", "kernel.cu")
     if steps.returncode:
         complaint = [line for line in steps.stderr.splitlines() if not line.startswith("#$")]
-        raise BuildError(
-            "\n  ".join([f"{program} does not work:", *complaint])
-            + f"\nnvcc needs gcc and g++ on the PATH. Without them, {INSTALL_NVRTC}"
-        )
+        advice = outside_cause(steps.returncode, steps.stderr)
+        if not advice and _NO_HOST_COMPILER.search("\n".join(complaint)):
+            advice = [f"nvcc needs gcc and g++ on the PATH. Without them, {INSTALL_NVRTC}"]
+        heading = f"{program} does not work, and ended with {steps.returncode}:"
+        raise BuildError(itemized(heading, complaint, *advice))
     folders = re.findall(r'^#\$ INCLUDES="-I([^"]+)"', steps.stderr, re.MULTILINE)
     include = tuple(Path(folder).resolve() for folder in folders)
     return Compiler("nvcc", version[1], banner, program, include)

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -118,6 +119,11 @@ class _Url:
             fsspec.get_filesystem_class(protocol)
         except (ImportError, ValueError) as error:
             raise UsageError(f"the cache at {self._shown}: {error}") from None
+        # A signed URL's query goes after each file's name.
+        self._query = ""
+        if protocol in ("http", "https"):
+            url, mark, query = url.partition("#")[0].partition("?")
+            self._query = mark + query
         try:
             self._files, root = fsspec.url_to_fs(url)
         except Exception as error:
@@ -133,25 +139,21 @@ class _Url:
             return None
         content = None
         try:
-            content = bytes(self._files.cat_file(f"{self._root}/{name}", **self._limit))
+            content = bytes(self._files.cat_file(self._path(name), **self._limit))
         except FileNotFoundError:
             pass
-        except PermissionError as error:  # also how S3 says "absent" to those who may not list
-            self._report("read all of", error)
         except Exception as error:
-            if self._failures_to_bear <= 0 or isinstance(error, TimeoutError):
-                self._give_up(error)
-            else:
-                self._failures_to_bear -= 1
-                self._report("read all of", error)
-            return None
+            if not _is_forbidden(error):
+                self._count_failure(error)
+                return None
+            self._report("read all of", error)
         self._failures_to_bear = _FAILURES_IN_A_ROW
         return content
 
     def write(self, name: str, content: bytes) -> None:
         if not self.writable:
             return
-        path = f"{self._root}/{name}"
+        path = self._path(name)
         try:
             # The asynchronous ones are object stores, where this would create a misspelt bucket.
             if not self._files.async_impl:
@@ -164,6 +166,16 @@ class _Url:
     def mark_used(self, name: str) -> None:
         """A server trims by its own rules."""
 
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}{self._query}"
+
+    def _count_failure(self, error: Exception) -> None:
+        if self._failures_to_bear <= 0 or isinstance(error, TimeoutError):
+            self._give_up(error)
+        else:
+            self._failures_to_bear -= 1
+            self._report("read all of", error)
+
     def _give_up(self, error: Exception) -> None:
         self._readable = self.writable = False
         self._report("reach", error)
@@ -172,8 +184,15 @@ class _Url:
         with self._lock:
             if action not in self._failed:
                 self._failed.add(action)
-                reason = (
-                    "it does not answer" if isinstance(error, TimeoutError) else describe(error)
-                )
-                reason = without_secrets(reason)
+                reason = without_secrets(describe(error))
+                if isinstance(error, TimeoutError):
+                    reason = "it does not answer"
+                elif action == "read all of" and _is_forbidden(error):
+                    reason += "; either access is denied, or the server says so of absent files"
                 self._warn(f"warning: cannot {action} the cache at {self._shown}: {reason}")
+
+
+def _is_forbidden(error: Exception) -> bool:
+    """Also how a bucket says "absent" to those who may not list it. HTTP's error is aiohttp's."""
+    status = getattr(error, "status", None)
+    return isinstance(error, PermissionError) or status == HTTPStatus.FORBIDDEN

@@ -7,7 +7,7 @@ from typing import Literal
 
 import cubinet
 from cubinet._format.manifest import Variant
-from cubinet._format.manifest_file import ManifestIndex
+from cubinet._format.manifest_file import CatalogPath, ManifestIndex
 from cubinet._format.selection import obstacle
 from cubinet._format.spellings import AxisValue
 
@@ -26,7 +26,7 @@ class CheckOutcome:
     detail: str
 
 
-def run_checks(catalog_dir: Path, family_dirs: Mapping[str, Path]) -> Iterator[CheckOutcome]:
+def run_checks(catalog_dir: CatalogPath, family_dirs: Mapping[str, Path]) -> Iterator[CheckOutcome]:
     """An outcome for each variant, in the catalog's order. Without a GPU, DriverError."""
     index = ManifestIndex(catalog_dir)
     gpu = Gpu()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import TypeVar
 
 from cubinet._format.spellings import AxisValue, same_value
 from cubinet._format.targets import Target
@@ -10,6 +11,9 @@ from cubinet._format.targets import Target
 from ..errors import BuildError, UsageError, not_among
 from ..spec.archs import common_targets
 from ..spec.matrix import Block, Families, Matrix, make_block
+from ..workload.deployments import Deployment
+
+Targeted = TypeVar("Targeted", Block, Deployment)
 
 
 def added_block(text: str, families: Families) -> Block:
@@ -23,8 +27,8 @@ def added_block(text: str, families: Families) -> Block:
 
 
 def with_targets(
-    blocks: Sequence[Block], matrix: Matrix, chosen: tuple[Target, ...], notes: list[str]
-) -> Iterator[Block]:
+    blocks: Sequence[Targeted], matrix: Matrix, chosen: tuple[Target, ...], notes: list[str]
+) -> Iterator[Targeted]:
     """`chosen` replaces the matrix's targets, and narrows those that a block names itself."""
     for block in blocks:
         if not (block.targets or chosen or matrix.targets):

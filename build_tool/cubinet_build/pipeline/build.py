@@ -10,6 +10,7 @@ from cubinet._format.cubin_label import labelled
 from cubinet._format.manifest import Manifest, Variant
 
 from ..catalog import folder as catalog_folder
+from ..catalog.budgets import enforce_on_variant
 from ..catalog.record import record_json
 from ..compile.cache import Cache, Entry, Headers, digest, recipe_for
 from ..compile.compilation import Unit, linked_folders
@@ -77,6 +78,7 @@ def build(
             entry.cubin, job.family.name, job.family.interface, job.axes, str(job.target)
         )
         variant = _variant(job, entry, cubin, compiler)
+        enforce_on_variant(variant, plan.record.budgets)
         if devices := devices_too_small(job, variant.total_shared_bytes):
             progress.note(f"{job.name} needs more shared memory than {', '.join(devices)} have")
         catalog_folder.write_cubin(folder, variant, cubin)

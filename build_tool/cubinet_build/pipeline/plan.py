@@ -17,9 +17,18 @@ from ..errors import BuildError, itemized
 from ..spec.archs import exact_targets, option_targets
 from ..spec.family import families_in
 from ..spec.flags import check_flags
-from ..spec.matrix import Block, Families, Matrix, default_matrix, matrix_blocks, read_matrix
+from ..spec.matrix import (
+    Block,
+    Families,
+    Matrix,
+    check_budgets,
+    default_matrix,
+    matrix_blocks,
+    read_matrix,
+)
 from ..workload.cutting import needed_blocks
-from ..workload.needs import Workload, workload_needs
+from ..workload.deployments import matrix_deployments
+from ..workload.needs import Workload, whole_demand
 from .blocks import added_block, filtered, with_targets
 from .expansion import expand
 from .held import outdated, rebuilds
@@ -73,14 +82,18 @@ def make_plan(request: Request) -> Plan:
     blocks = list(with_targets(blocks, matrix, archs, notes))
     kept_archs = exact_targets([v.arch for v in kept.variants], "the catalog") if kept else ()
     blocks += with_targets(added, matrix, archs or kept_archs, notes)
-    needs = workload_needs(request.workload, families, notes)
-    default = archs or kept_archs or (matrix.targets if request.workload.models else ())
-    blocks += needed_blocks(needs, archs, default, families, notes)
+    deployments = matrix_deployments(matrix, families) if builds_matrix else []
+    deployments = [
+        *with_targets(deployments, matrix, archs, notes),
+        *with_targets(request.workload.deployments, matrix, archs or kept_archs, notes),
+    ]
+    demand = whole_demand(Workload(deployments, request.workload.traces), families, notes, archs)
+    blocks += needed_blocks(demand.needs, families, notes)
     blocks = filtered(blocks, request.only)
     if builds_matrix and not added:
         notes += _unused(request.templates, blocks)
 
-    drivers = [need.driver for need in needs]
+    drivers = [need.driver for need in demand.needs]
     if kept:
         used = {block.family.name: block.family for block in blocks}
         stale = outdated(kept, used)
@@ -95,6 +108,7 @@ def make_plan(request: Request) -> Plan:
         settings = _recorded_settings(request.output, kept)
     else:
         settings = matrix
+        check_budgets(matrix, families)
         check_flags(matrix.flags, f"{matrix.path}: [build] flags")
     jobs, records = expand(blocks, matrix.include, settings.flags, notes)
     rest = _not_built(held, jobs) if held else []
@@ -105,7 +119,13 @@ def make_plan(request: Request) -> Plan:
         )
     return Plan(
         jobs,
-        Record(records, settings.flags, settings.budgets),
+        # A part that --only picks is not yet what any model needs.
+        Record(
+            records,
+            settings.flags,
+            settings.budgets,
+            () if request.only else tuple(demand.purposes),
+        ),
         policy,
         any(map(needs_cuda_12, drivers)),
         tuple(notes),

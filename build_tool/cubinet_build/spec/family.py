@@ -75,20 +75,16 @@ class Signature:
 class AxisSource:
     axis: Axis
 
-    @cached_property
-    def by_spelling(self) -> dict[str, AxisValue]:
-        return {_spelling(value): value for value in self.axis.values}
-
     def choose(self, spellings: object, where: str) -> tuple[AxisValue, ...]:
         """The values that a spelling, or a list of them, means."""
         chosen = []
         for spelling in listed(spellings):
-            if _spelling(spelling) not in self.by_spelling:
+            if (value := self.axis.find(spelling)) is None:
                 problem = not_among(spelling, "a value of this axis", self.axis.values)
                 wildcard = self.axis.wildcard
                 hint = f' ("{wildcard}" serves every integer)' if wildcard else ""
                 raise BuildError(f"{where}: {problem}{hint}")
-            chosen.append(self.by_spelling[_spelling(spelling)])
+            chosen.append(value)
         if not chosen:
             raise BuildError(f"{where}: the list is empty")
         return tuple(dict.fromkeys(chosen))
@@ -192,10 +188,6 @@ def check_name(name: str, where: str, reserved: Iterable[str] = ()) -> str:
     if name in reserved:
         raise BuildError(f"{where}: the name {name!r} is reserved")
     return name
-
-
-def _spelling(value: object) -> str:
-    return repr(canonical_value(value))  # as text, because True and 1 are the same key
 
 
 def _axis(entry: object, where: str) -> AxisSource:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 
@@ -16,6 +15,7 @@ from cubinet._format.targets import Target
 from ..errors import BuildError, not_among
 from ..files import Table, convert, listed, read_toml
 from .archs import check_targets, choose_targets
+from .budgets import Budgets, read_budgets
 from .builtin_files import BUILTIN_MATRIX, MATRIX_NAME
 from .family import (
     FamilySource,
@@ -25,20 +25,8 @@ from .family import (
 )
 
 FORMAT = 1
+MODEL = "model"
 _SETTINGS = ("archs", "build", "budgets", "format")
-
-Limit = Annotated[int, msgspec.Meta(ge=0)] | None
-
-
-class Budgets(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The most that a kernel, a cubin and the whole catalog may use."""
-
-    registers: Limit = None
-    shared_bytes: Limit = None
-    spill_bytes: Limit = None
-    stack_bytes: Limit = None
-    cubin_bytes: Limit = None
-    catalog_bytes: Limit = None
 
 
 class _BuildTable(msgspec.Struct):
@@ -69,7 +57,7 @@ class Matrix:
     include: tuple[Path, ...]
     flags: tuple[str, ...]
     budgets: Budgets
-    tables: Table  # the blocks as written, by family
+    tables: Table  # the blocks as written, under their family or MODEL
 
     @cached_property
     def targets(self) -> tuple[Target, ...]:
@@ -128,23 +116,46 @@ def read_matrix(path: Path) -> Matrix:
         templates=folders("templates", build.templates),
         include=folders("include", build.include),
         flags=tuple(build.flags),
-        budgets=convert(document.get("budgets", {}), Budgets, f"{path}: [budgets]"),
+        budgets=read_budgets(document.get("budgets", {}), path),
         tables={key: value for key, value in document.items() if key not in _SETTINGS},
     )
 
 
+def check_budgets(matrix: Matrix, families: Families) -> None:
+    """A limit on a misspelt family would hold nothing back."""
+    for name in matrix.budgets.families:
+        families.get(name, f"{matrix.path}: [budgets.{name}]")
+
+
 def matrix_blocks(matrix: Matrix, families: Families) -> list[Block]:
-    blocks = []
-    for name, tables in matrix.tables.items():
-        family = families.get(name, str(matrix.path), _SETTINGS)
-        if tables == [] or not all(isinstance(table, dict) for table in listed(tables)):
-            raise BuildError(f"{matrix.path}: {name} must be a block, which starts [[{name}]]")
-        for number, table in enumerate(listed(tables), 1):
-            ordinal = f" number {number}" if len(listed(tables)) > 1 else ""
-            blocks.append(make_block(family, table, f"{matrix.path}: [[{name}]]{ordinal}"))
-    if not blocks:
-        raise BuildError(f"{matrix.path} names no family; add a block, which starts [[FAMILY]]")
+    """Those of its families."""
+    if not matrix.tables:
+        raise BuildError(
+            f"{matrix.path} names no family or model; add a block, which starts [[FAMILY]] or "
+            f"[[{MODEL}]]"
+        )
+    blocks: list[Block] = []
+    for name in matrix.tables:
+        if name != MODEL or MODEL in families.folders:
+            family = families.get(name, str(matrix.path), (*_SETTINGS, MODEL))
+            blocks += (make_block(family, table, where) for table, where in _tables(matrix, name))
     return blocks
+
+
+def model_tables(matrix: Matrix, families: Families) -> list[tuple[Table, str]]:
+    """Its `[[model]]` blocks, each with its name for errors. A family of that name keeps them."""
+    return _tables(matrix, MODEL) if MODEL in matrix.tables.keys() - families.folders else []
+
+
+def _tables(matrix: Matrix, name: str) -> list[tuple[Table, str]]:
+    tables = listed(matrix.tables[name])
+    if not tables or not all(isinstance(table, dict) for table in tables):
+        raise BuildError(f"{matrix.path}: {name} must be a block, which starts [[{name}]]")
+    where = f"{matrix.path}: [[{name}]]"
+    return [
+        (table, f"{where} number {number}" if len(tables) > 1 else where)
+        for number, table in enumerate(tables, 1)
+    ]
 
 
 def make_block(family: FamilySource, table: Mapping[str, object], where: str) -> Block:

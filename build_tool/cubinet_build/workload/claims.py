@@ -7,7 +7,7 @@ from pathlib import Path
 from cubinet._format.selection import allowed_values
 from cubinet._format.spellings import AxisValue, canonical_value
 
-from ..errors import BuildError, not_among
+from ..errors import BuildError, clipped, not_among
 from ..spec.hooks import describe_failure, load_hooks
 from ..spec.matrix import Families
 from .models import ROLES, Layer, Model
@@ -31,13 +31,14 @@ class Claim:
         return self.layer == layer and (not self.roles or any(r in self.roles for r in layer.roles))
 
 
-def family_claims(model: Model, families: Families) -> list[Claim]:
+def family_claims(name: str, model: Model, families: Families) -> list[Claim]:
     claims: list[Claim] = []
     for family, folder in families.folders.items():
         try:
             claims += _claims(family, folder, model)
         except Exception as error:  # a hook is code, and may raise anything
-            raise BuildError(f"{folder / 'hooks.py'}: {describe_failure(error)}") from None
+            failure = f"{folder / 'hooks.py'}: {describe_failure(error)}"
+            raise BuildError(f"model_needs failed for {name}: {failure}") from None
     return [replace(claim, obstacle=_obstacle(claim, families)) for claim in claims]
 
 
@@ -46,7 +47,7 @@ def _obstacle(claim: Claim, families: Families) -> str:
         value = claim.axes.get(name)
         if value is not None and all(axis.find(each) is None for each in axis.serving(value)):
             return (
-                f"it needs {claim.family} with {name}={value}, "
+                f"it needs {claim.family} with {name}={clipped(value)}, "
                 f"but {name} must be one of {allowed_values(axis)}"
             )
     return ""

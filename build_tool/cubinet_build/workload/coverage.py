@@ -1,120 +1,143 @@
 """Whether a catalog serves a workload, by the selection code that the runtime will use."""
 
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from cubinet import CatalogError, KernelNotFound
 from cubinet._format.manifest import variant_name
-from cubinet._format.manifest_file import ManifestIndex, read_cubin
-from cubinet._format.misses import add_command, find_remedy, interface_miss
-from cubinet._format.selection import matching, obstacle_to, select
+from cubinet._format.manifest_file import CatalogPath, ManifestIndex
+from cubinet._format.misses import Remedy, find_remedy, interface_miss, needs_cuda_12
+from cubinet._format.selection import matching, obstacle_to, select, target_of
+from cubinet._format.spellings import AxisValue
 from cubinet._format.targets import Capability, Target
 
-from ..errors import BuildError
+from ..catalog.verification import damage
+from ..errors import BuildError, describe
 from ..spec.matrix import Families
 from .needs import Demand, Need
 from .roles import LayerRole
 
+Status = Literal["covered", "missing", "damaged", "skipped"]
+
 
 @dataclass(frozen=True)
 class Verdict:
-    status: Literal["covered", "missing", "damaged", "skipped"]
-    request: str
+    status: Status
+    origin: str
+    family: str
+    axes: Mapping[str, AxisValue]
+    arch: str  # the GPU
     detail: str
-    command: tuple[str, ...] = ()  # that fills the gap
+    remedy: Remedy | None = None  # what fills the gap
+    cuda_12: bool = False  # the driver runs nothing newer
+
+    @property
+    def request(self) -> str:
+        return variant_name(self.family, self.axes, self.arch)
+
+    @property
+    def is_gap(self) -> bool:
+        return self.status in ("missing", "damaged")
 
 
 @dataclass(frozen=True)
 class Coverage:
+    digest: str  # of the manifest that it is about
     verdicts: list[Verdict]
     proved: list[LayerRole]
     unproved: dict[LayerRole, str]  # each with the reason
+    refusals: dict[str, str]
+
+    @property
+    def passed(self) -> bool:
+        return not self.refusals and not any(verdict.is_gap for verdict in self.verdicts)
 
 
 def check_coverage(
-    folder: Path,
-    demand: Demand,
-    targets: Sequence[Target],
-    driver: int | None,
-    families: Families,
+    catalog: CatalogPath, demand: Demand, driver: int | None, families: Families
 ) -> Coverage:
-    """`targets` and `driver`, if given, stand in for those that a trace recorded."""
-    index = ManifestIndex(folder)
-    verdicts = []
+    """`driver`, if given, stands in for the one that a trace recorded."""
+    judge = _Judge(catalog, ManifestIndex(catalog), families)
+    verdicts: dict[tuple[str, ...], Verdict] = {}
     unproved = {pair: pair.detail for pair in demand.layer_roles if not pair.counted}
     for need in demand.needs:
         need = replace(need, driver=driver or need.driver)
-        chosen: list[Capability | None] = [target.capability for target in targets]
-        for capability in chosen or [need.capability]:
-            assert capability  # only a trace may come without targets
-            verdicts.append(verdict := _verdict(folder, index, need, capability, families))
+        for capability, target in need.devices:
+            verdict = judge.verdict(need, capability, target)
+            verdicts[verdict.status, verdict.origin, verdict.request, verdict.detail] = verdict
             for pair in need.serves if verdict.status != "covered" else ():
                 unproved.setdefault(pair, f"a variant of {need.family} is {verdict.status}")
     proved = [pair for pair in demand.layer_roles if pair not in unproved]
-    return Coverage(list(dict.fromkeys(verdicts)), proved, unproved)
+    refusals = {origin: describe(error) for origin, error in demand.refusals.items()}
+    return Coverage(judge.index.digest, [*verdicts.values()], proved, unproved, refusals)
+
+
+@dataclass(frozen=True)
+class _Judge:
+    catalog: CatalogPath
+    index: ManifestIndex
+    families: Families
+    _damage: dict[str, str | None] = field(default_factory=dict)  # models share most variants
+
+    def verdict(self, need: Need, capability: Capability, target: Target | None) -> Verdict:
+        if cause := self._other_interface(need, capability):
+            return self._gap(need, capability, target, cause)
+        try:
+            request = need.request(self.index.families, capability)
+        except BuildError as error:  # the catalog's family is older or newer than the request
+            return self._gap(need, capability, target, str(error))
+        variant = select(self.index, request)
+        if variant is None:
+            near = (f"{v.arch} {obstacle_to(v, request)}" for v in matching(self.index, request))
+            reason = "; ".join(near) or "no variant has these axes"
+            return self._gap(need, capability, target, reason)
+        if variant.name not in self._damage:
+            self._damage[variant.name] = damage(self.catalog, variant, self.index.families)
+        if problem := self._damage[variant.name]:
+            again = Remedy(variant.axes, target_of(variant.arch))
+            return _verdict("damaged", need, request.axes, capability, problem, again)
+        wildcards = "".join(f", {n}={v}" for n, v in variant.axes.items() if v != request.axes[n])
+        return _verdict("covered", need, request.axes, capability, f"by {variant.arch}{wildcards}")
+
+    def _other_interface(self, need: Need, capability: Capability) -> str:
+        """The runtime's words, if the family has another interface than today's templates."""
+        if need.family not in self.families.folders:
+            return ""
+        interface = self.families.get(need.family, need.origin).interface
+        # The axes stay as they were asked for, since those of another interface may differ.
+        request = replace(need.request({}, capability), interface=interface)
+        miss = interface_miss(self.index, self.catalog, request)
+        return str(miss).splitlines()[0].removesuffix(".") if miss else ""
+
+    def _gap(
+        self, need: Need, capability: Capability, target: Target | None, reason: str
+    ) -> Verdict:
+        """What can be built is up to the family as it is today, if its templates are in reach."""
+        described, axes = self.index.families, need.axes
+        if need.family in self.families.folders:
+            described = {need.family: self.families.get(need.family, need.origin).record}
+        try:
+            if need.family not in described:
+                raise BuildError(
+                    f"there is no family {need.family}; one of your own needs --templates"
+                )
+            request = need.request(described, capability)
+            axes, remedy = request.axes, find_remedy(described[need.family], request, target)
+        except BuildError as error:
+            remedy = str(error)
+        if isinstance(remedy, str):
+            status: Status = "skipped" if need.optional else "missing"
+            return _verdict(status, need, axes, capability, f"none can be built: {remedy}")
+        return _verdict("missing", need, axes, capability, reason, remedy)
 
 
 def _verdict(
-    folder: Path, index: ManifestIndex, need: Need, capability: Capability, families: Families
-) -> Verdict:
-    if miss := _other_interface(folder, index, need, capability, families):
-        gap = _gap(folder, index, need, capability, families, "")
-        if gap.status == "skipped":
-            return gap
-        cause = str(miss).splitlines()[0].removesuffix(".")
-        return Verdict("missing", gap.request, cause, tuple(shlex.split(miss.command or "")))
-    try:
-        request = need.request(index.families, capability)
-    except BuildError as error:  # the catalog's family is older or newer than the request
-        return _gap(folder, index, need, capability, families, str(error))
-    variant = select(index, request)
-    if variant is None:
-        obstacles = (f"{v.arch} {obstacle_to(v, request)}" for v in matching(index, request))
-        reason = "; ".join(obstacles) or "no variant has these axes"
-        return _gap(folder, index, need, capability, families, reason)
-    try:
-        read_cubin(folder, variant, index.families[variant.family].interface)
-    except CatalogError as error:
-        return Verdict("damaged", request.name, str(error))
-    wildcards = "".join(f", {n}={v}" for n, v in variant.axes.items() if v != request.axes[n])
-    return Verdict("covered", request.name, f"by {variant.arch}{wildcards}")
-
-
-def _other_interface(
-    folder: Path, index: ManifestIndex, need: Need, capability: Capability, families: Families
-) -> KernelNotFound | None:
-    """The runtime's miss, if the catalog's family has another interface than today's templates."""
-    if need.family not in families.folders:
-        return None
-    interface = families.get(need.family, need.origin).interface
-    # The axes stay as they were asked for, since those of another interface may differ.
-    return interface_miss(index, folder, replace(need.request({}, capability), interface=interface))
-
-
-def _gap(
-    folder: Path,
-    index: ManifestIndex,
+    status: Status,
     need: Need,
+    axes: Mapping[str, AxisValue],
     capability: Capability,
-    families: Families,
-    reason: str,
+    detail: str,
+    remedy: Remedy | None = None,
 ) -> Verdict:
-    """What can be built is up to the family as it is today, if its templates are within reach."""
-    described = index.families
-    if need.family in families.folders:
-        described = {need.family: families.get(need.family, need.origin).record}
-    name = variant_name(need.family, need.axes, Target(*capability))
-    try:
-        if need.family not in described:
-            raise BuildError(f"there is no family {need.family}; one of your own needs --templates")
-        request = need.request(described, capability)
-        name, remedy = request.name, find_remedy(described[need.family], request)
-    except BuildError as error:
-        remedy = str(error)
-    if isinstance(remedy, str):
-        status: Literal["skipped", "missing"] = "skipped" if need.optional else "missing"
-        return Verdict(status, name, f"none can be built: {remedy}")
-    return Verdict("missing", name, reason, tuple(add_command(folder, request, remedy)))
+    arch, cuda_12 = str(Target(*capability)), needs_cuda_12(need.driver)
+    return Verdict(status, need.origin, need.family, axes, arch, detail, remedy, cuda_12)

@@ -1,6 +1,6 @@
 """Cutting a catalog to a workload: the variants that serve its needs, as blocks of a matrix."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from cubinet._format.manifest import variant_name
 from cubinet._format.misses import find_remedy
@@ -11,27 +11,13 @@ from ..spec.matrix import Block, Families
 from .needs import Need
 
 
-def needed_blocks(
-    needs: Iterable[Need],
-    chosen: Sequence[Target],
-    default: Sequence[Target],
-    families: Families,
-    notes: list[str],
-) -> Iterator[Block]:
-    """For the `chosen` targets; without any, for the GPU of a trace or else the `default` ones."""
+def needed_blocks(needs: Iterable[Need], families: Families, notes: list[str]) -> Iterator[Block]:
     seen = set()
     for need in needs:
-        devices: list[tuple[Capability, Target | None]]
-        if need.capability and not chosen:
-            devices = [(need.capability, None)]
-        else:
-            devices = [(target.capability, target) for target in chosen or default]
-        if not devices:
-            raise BuildError(f"{need.origin}: the matrix has no archs, so pass --arch")
         if need.optional and need.family not in families.folders:
             notes.append(f"left out a query of {need.origin}: there is no family {need.family}")
             continue
-        for capability, target in devices:
+        for capability, target in need.devices:
             block = _block(need, capability, target, families)
             if isinstance(block, Block):
                 if (key := (need.family, *block.axes.values(), block.targets)) not in seen:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from cubinet._format.spellings import format_axes
 
-from ..errors import BuildError
+from ..errors import BuildError, abridged, itemized
 from .claims import Claim
 from .models import BEAM, DRAFT, Layer, Model
 from .serving import Serving
@@ -19,6 +19,7 @@ class LayerRole:
     """A (layer, role) pair of a model."""
 
     name: str  # for messages
+    origin: str  # the model
     layer: Layer
     role: str
     counted: bool  # false if --roles leaves it out
@@ -31,7 +32,7 @@ def layer_roles(name: str, cases: Sequence[Case], serving: Serving) -> list[Laye
     for model, claims in cases:
         unserved = [layer for layer in model.layers if not any(c.runs(layer) for c in claims)]
         if unserved:
-            layers = " or its ".join(_describe(layer, model) for layer in unserved)
+            layers = abridged([_describe(layer, model) for layer in unserved], " or its ")
             raise BuildError(f"{name} cannot be served: no family runs its {layers}")
     pairs = list(_pairs(name, cases, serving))
     if not any(pair.counted for pair in pairs):
@@ -39,9 +40,9 @@ def layer_roles(name: str, cases: Sequence[Case], serving: Serving) -> list[Laye
         raise BuildError(f"--roles leaves nothing of {name} to prove: its roles are {held}")
     if left_over := [pair for pair in pairs if pair.counted and not pair.families]:
         extent = "in the roles that were asked for" if serving.roles else "whole"
-        lines = [f"{name} cannot be served {extent}:"]
-        lines += (f"  {pair.name}: {pair.detail}" for pair in left_over)
-        raise BuildError("\n".join([*lines, *_narrower_claim(pairs, left_over)]))
+        lines = (f"{pair.name}: {pair.detail}" for pair in left_over)
+        heading = f"{name} cannot be served {extent}:"
+        raise BuildError(itemized(heading, lines, *_narrower_claim(pairs, left_over)))
     return pairs
 
 
@@ -65,7 +66,7 @@ def _pairs(name: str, cases: Sequence[Case], serving: Serving) -> Iterator[Layer
                 families = tuple(dict.fromkeys(players))
                 detail = f"by {' and '.join(families)}"
             subject = f"{role} in the {_describe(layer, model)} of {name}"
-            yield LayerRole(subject, layer, role, serving.counts(role), families, detail)
+            yield LayerRole(subject, name, layer, role, serving.counts(role), families, detail)
 
 
 def _why_no_family(layer: Layer, role: str, cases: Sequence[Case]) -> str:

@@ -2,14 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cubinet._format.spellings import AxisValue
 
-from .models import BEAM, DRAFT, ROLES, Model
+from ..errors import BuildError, abridged, clipped
+from .engines import Engine
+from .models import BEAM, DRAFT, GATED_DELTA, INDEXER, MAMBA_2, ROLES, SHORT_CONVOLUTION, Model
 
 _SERVED_DTYPES = ("bf16", "fp16")
 _FP8 = "fp8_e4m3"
+_RECURRENT = (MAMBA_2, GATED_DELTA, SHORT_CONVOLUTION)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Serving:
     drafts: bool = False
     beams: bool = False
     roles: tuple[str, ...] = ()  # narrows the claim to these
+    engine: Engine = field(default_factory=Engine)
 
     def counts(self, role: str) -> bool:
         """Whether the role is part of the proof."""
@@ -33,20 +37,31 @@ class Serving:
 
 def as_served(model: Model, name: str, serving: Serving, notes: list[str]) -> Iterator[Model]:
     """The model under each combination of the options."""
+    engine = serving.engine
     dtypes = [dtype for dtype in serving.dtypes if dtype != "auto"]
     if not dtypes or "auto" in serving.dtypes:
         dtypes += _own_dtypes(model, name, notes)
     cache_dtypes = [dtype for dtype in serving.cache_dtypes if dtype != "auto"]
     if not cache_dtypes or "auto" in serving.cache_dtypes:
-        cache_dtypes += _own_cache_dtypes(model, name, notes)
+        cache_dtypes += _own_cache_dtypes(model, name, engine, notes)
+    if engine.scales_sparse_latents and _FP8 in cache_dtypes and _is_sparse(model):
+        raise BuildError(
+            f"{name} cannot be served with an FP8 cache in {engine.name}'s layout, whose rows of "
+            "656 bytes hold their own scales"
+        )
+    recurrent = [str(layer) for layer in model.layers if layer.kind in _RECURRENT]
+    if recurrent and engine.only_attends:
+        notes.append(
+            f"{name}: {engine.name} calls cubinet only for attention, so the variants of its "
+            f"{abridged(recurrent)} serve just your own calls"
+        )
+    page_sizes = serving.page_sizes or [engine.hybrid_page_size if recurrent else engine.page_size]
     unused = {role for role in (DRAFT, BEAM) if not serving.counts(role)}
     layers = tuple(
         replace(layer, roles=tuple(role for role in layer.roles if role not in unused))
         for layer in model.layers
     )
-    for dtype, page_size, cache_dtype in itertools.product(
-        dtypes, serving.page_sizes or [None], cache_dtypes
-    ):
+    for dtype, page_size, cache_dtype in itertools.product(dtypes, page_sizes, cache_dtypes):
         yield replace(
             model,
             layers=layers,
@@ -55,19 +70,27 @@ def as_served(model: Model, name: str, serving: Serving, notes: list[str]) -> It
             cache_dtype=None if cache_dtype in ("same", dtype) else cache_dtype,
             drafts=serving.counts(DRAFT),
             beams=serving.counts(BEAM),
+            engine=engine.name,
         )
+
+
+def _is_sparse(model: Model) -> bool:
+    return any(INDEXER in layer.roles for layer in model.layers)
 
 
 def _own_dtypes(model: Model, name: str, notes: list[str]) -> Sequence[AxisValue]:
     if model.dtype and model.dtype in _SERVED_DTYPES:
         return [model.dtype]
-    stated = f"is saved in {model.dtype}" if model.dtype else "states no dtype"
+    stated = f"is saved in {clipped(model.dtype)}" if model.dtype else "states no dtype"
     notes.append(f"{name} {stated}, so both bf16 and fp16 count; --dtype picks one")
     return _SERVED_DTYPES
 
 
-def _own_cache_dtypes(model: Model, name: str, notes: list[str]) -> Sequence[AxisValue]:
-    """vLLM follows a checkpoint that declares an FP8 cache, and transformers does not."""
+def _own_cache_dtypes(
+    model: Model, name: str, engine: Engine, notes: list[str]
+) -> Sequence[AxisValue]:
+    if model.cache_dtype == _FP8 and engine.follows_declared_cache is not None:
+        return [_FP8 if engine.follows_declared_cache else "same"]
     if model.cache_dtype == _FP8:
         notes.append(
             f"{name} declares an FP8 KV cache, so both {_FP8} and the model's type count; "
@@ -76,7 +99,7 @@ def _own_cache_dtypes(model: Model, name: str, notes: list[str]) -> Sequence[Axi
         return ["same", _FP8]
     if model.cache_dtype:
         notes.append(
-            f"{name} declares a KV cache of {str(model.cache_dtype)[:80]}, which is not counted; "
+            f"{name} declares a KV cache of {clipped(model.cache_dtype)}, which is not counted; "
             "--cache-dtype says what the server uses"
         )
     return ["same"]

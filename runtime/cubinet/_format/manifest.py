@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from .spellings import AxisValue, format_axes, same_value
+from .spellings import AxisValue, format_axes, value_key
 
 FORMAT = 2
 TRACE_FORMAT = 1
@@ -58,9 +59,11 @@ class Axis:
 
     def find(self, spelling: object) -> AxisValue | None:
         """The allowed value that `spelling` means, if there is one."""
-        if isinstance(spelling, str) and spelling in self.values:
-            return spelling
-        return next((value for value in self.values if same_value(value, spelling)), None)
+        return self._by_key.get(value_key(spelling))
+
+    @cached_property
+    def _by_key(self) -> dict[str, AxisValue]:
+        return {value_key(value): value for value in self.values}
 
     def serving(self, value: AxisValue) -> list[AxisValue]:
         """The values whose variants serve `value`: itself, and then any wildcard."""

@@ -5,10 +5,9 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, asdict, fields
 from functools import cached_property
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, Literal, Protocol, TypeVar
 
 from .._errors import ArgumentError, CatalogError
 from .cubin_label import contradiction
@@ -39,14 +38,25 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 
+class CatalogPath(Protocol):
+    """What reading a catalog takes of a `Path`, so that the build tool can read one in a wheel."""
+
+    def __truediv__(self, name: str, /) -> "CatalogPath": ...
+
+    def open(self, mode: Literal["rb"], /) -> IO[bytes]: ...
+
+
 class ManifestIndex:
     """An opened manifest. A variant is checked and built only when it is asked for, so that a
     catalog of thousands opens at the speed of the JSON parser."""
 
-    def __init__(self, folder: Path, digest: str | None = None) -> None:
+    def __init__(self, folder: CatalogPath, digest: str | None = None) -> None:
         self._path = folder / MANIFEST_NAME
+        content = _manifest_content(folder)
+        self.digest = hashlib.sha256(content).hexdigest()
+        self.check_pin(digest)
         with self._reading():
-            document = _read_document(self._path, digest)
+            document = _document(self._path, content)
             self.matrix: Json = _get(document, "matrix", dict)
             families = _get(document, "families", dict)
             self.families = {name: _family(entry) for name, entry in families.items()}
@@ -54,6 +64,23 @@ class ManifestIndex:
             self._fact_sets = [_facts(entry) for entry in _get(document, "fact_sets", list)]
             self._launches: list[Json] = _get(document, "launches", list)
             self._entries: list[Json] = _get(document, "variants", list)
+
+    def check_pin(self, digest: object) -> None:
+        """Refuses a manifest of another digest. None pins nothing."""
+        if digest is None:
+            return
+        pinned = str(digest).strip().lower().removeprefix("sha256:")
+        if not _DIGEST.fullmatch(pinned):
+            raise ArgumentError(
+                f"digest must be a SHA-256 in 64 hexadecimal digits, not {digest!r}"
+            )
+        if self.digest != pinned:
+            raise CatalogError(
+                f"{self._path} is not the pinned one: its digest is {self.digest}, not {pinned}"
+            )
+
+    def manifest(self) -> Manifest:
+        return Manifest(self.matrix, self.families, self.variants())
 
     def variants(self) -> tuple[Variant, ...]:
         with self._reading():
@@ -126,13 +153,12 @@ class ManifestIndex:
         )
 
 
-def read_manifest(folder: Path, digest: str | None = None) -> Manifest:
+def read_manifest(folder: CatalogPath, digest: str | None = None) -> Manifest:
     """The whole manifest of the catalog in `folder`, checked."""
-    index = ManifestIndex(folder, digest)
-    return Manifest(index.matrix, index.families, index.variants())
+    return ManifestIndex(folder, digest).manifest()
 
 
-def read_cubin(folder: Path, variant: Variant, interface: int | None = None) -> bytes:
+def read_cubin(folder: CatalogPath, variant: Variant, interface: int | None = None) -> bytes:
     """The variant's cubin, once its digest and its label have matched the manifest.
 
     `interface` is that of the variant's family in the manifest.
@@ -195,21 +221,25 @@ def manifest_bytes(manifest: Manifest) -> bytes:
 
 
 def _family_entry(family: Family) -> Json:
-    axes = {name: vars(axis) for name, axis in family.axes.items()}
+    axes = {name: asdict(axis) for name, axis in family.axes.items()}
     return vars(family) | {"axes": axes, "invalid": [*map(vars, family.invalid)]}
 
 
-def _read_document(path: Path, digest: str | None) -> Json:
+def _manifest_content(folder: CatalogPath) -> bytes:
+    path = folder / MANIFEST_NAME
     try:
-        if path.stat().st_size > MAX_MANIFEST_BYTES:
-            raise CatalogError(f"{path} is larger than the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MAX_MANIFEST_BYTES + 1)
     except OSError as error:
         raise CatalogError(
-            f"{path.parent} is not a catalog: {MANIFEST_NAME} cannot be read ({error.strerror})"
+            f"{folder} is not a catalog: {MANIFEST_NAME} cannot be read ({error.strerror})"
         ) from None
-    if digest is not None:
-        _check_pin(path, content, digest)
+    if len(content) > MAX_MANIFEST_BYTES:
+        raise CatalogError(f"{path} is larger than the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
+    return content
+
+
+def _document(path: CatalogPath, content: bytes) -> Json:
     document: Json = json.loads(content)
     version = _count(document, "format")
     if version > FORMAT:
@@ -222,14 +252,6 @@ def _read_document(path: Path, digest: str | None) -> Json:
             "build the catalog again from its matrix, model or trace"
         )
     return document
-
-
-def _check_pin(path: Path, content: bytes, digest: object) -> None:
-    pinned = str(digest).strip().lower().removeprefix("sha256:")
-    if not _DIGEST.fullmatch(pinned):
-        raise ArgumentError(f"digest must be a SHA-256 in 64 hexadecimal digits, not {digest!r}")
-    if (actual := hashlib.sha256(content).hexdigest()) != pinned:
-        raise CatalogError(f"{path} is not the pinned one: its digest is {actual}, not {pinned}")
 
 
 def _family(entry: Json) -> Family:

@@ -4,11 +4,10 @@ import itertools
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from .._errors import KernelNotFound
 from .manifest import Family, variant_name
-from .manifest_file import ManifestIndex
+from .manifest_file import CatalogPath, ManifestIndex
 from .selection import (
     Request,
     allowed_values,
@@ -33,7 +32,7 @@ class Remedy:
     target: Target
 
 
-def miss(index: ManifestIndex, folder: Path, request: Request) -> KernelNotFound:
+def miss(index: ManifestIndex, folder: CatalogPath, request: Request) -> KernelNotFound:
     if other_interface := interface_miss(index, folder, request):
         return other_interface
     lines = [f"the catalog in {folder} has no {request.name}.", *_nearest(index, request)]
@@ -49,7 +48,9 @@ def miss(index: ManifestIndex, folder: Path, request: Request) -> KernelNotFound
     return KernelNotFound("\n".join([*lines, "To add it:", f"  {command}"]), command)
 
 
-def interface_miss(index: ManifestIndex, folder: Path, request: Request) -> KernelNotFound | None:
+def interface_miss(
+    index: ManifestIndex, folder: CatalogPath, request: Request
+) -> KernelNotFound | None:
     """The miss of a request for another interface than the catalog's family has, or else None."""
     if request.interface is None or not interface_differs(index, request):
         return None
@@ -97,14 +98,18 @@ def find_remedy(
     return reasons[0]
 
 
-def add_command(folder: Path, request: Request, remedy: Remedy) -> list[str]:
-    addition = f"{request.family}:{format_axes(remedy.axes)}".removesuffix(":")
+def add_command(folder: CatalogPath, request: Request, remedy: Remedy) -> list[str]:
     words = ["cubinet", "build", "-o", str(folder), "--arch", remedy.target.spelling]
-    words += ["--add", addition]
+    words += ["--add", addition(request.family, remedy.axes)]
     return [*words, "--compiler", "nvrtc"] if needs_cuda_12(request.driver) else words
 
 
-def rebuild_command(folder: Path) -> list[str]:
+def addition(family: str, axes: Mapping[str, object]) -> str:
+    """What `--add` takes."""
+    return f"{family}:{format_axes(axes)}".removesuffix(":")
+
+
+def rebuild_command(folder: CatalogPath) -> list[str]:
     return ["cubinet", "rebuild", str(folder)]
 
 

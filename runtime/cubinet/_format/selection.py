@@ -10,6 +10,8 @@ from .manifest_file import ManifestIndex
 from .spellings import AxisValue, canonical_value, format_value, version_text
 from .targets import Capability, Target, read_target
 
+_MOST_VALUES_SHOWN = 40
+
 
 @dataclass(frozen=True)
 class Request:
@@ -112,4 +114,5 @@ def target_of(arch: str) -> Target:
 
 
 def allowed_values(axis: Axis) -> str:
-    return ", ".join(map(format_value, axis.values))
+    more = ", ..." if len(axis.values) > _MOST_VALUES_SHOWN else ""
+    return ", ".join(map(format_value, axis.values[:_MOST_VALUES_SHOWN])) + more

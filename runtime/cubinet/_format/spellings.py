@@ -32,9 +32,13 @@ def canonical_value(value: object) -> AxisValue:
     return _CANONICAL.get(text, text)
 
 
+def value_key(value: object) -> str:
+    """The same for all spellings of a value. It is text, because True and 1 are one key."""
+    return repr(canonical_value(value))
+
+
 def same_value(one: object, other: object) -> bool:
-    one, other = canonical_value(one), canonical_value(other)
-    return type(one) is type(other) and one == other  # in Python, True == 1
+    return value_key(one) == value_key(other)
 
 
 def format_value(value: object) -> str:

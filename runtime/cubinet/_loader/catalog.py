@@ -14,7 +14,7 @@ from .._cuda.driver import call, cuda, relaxed_capture
 from .._errors import ArgumentError, CatalogError
 from .._format.installed import installed_catalogs
 from .._format.manifest import Variant
-from .._format.manifest_file import ManifestIndex, read_cubin
+from .._format.manifest_file import CatalogPath, ManifestIndex, read_cubin
 from .._format.misses import miss
 from .._format.selection import Request, complete_axes, interface_differs, select
 from .._format.targets import Capability, parse_target, shared_limit
@@ -41,7 +41,7 @@ class LoadedVariant:
 class Catalog:
     """A folder of cubins and their manifest. Make one with `Catalog.open`; threads may share it."""
 
-    def __init__(self, folder: Path, index: ManifestIndex) -> None:
+    def __init__(self, folder: CatalogPath, index: ManifestIndex) -> None:
         self._folder = folder
         self._index = index
         self._by_request: dict[tuple[Any, ...], tuple[LoadedVariant, str]] = {}
@@ -53,11 +53,18 @@ class Catalog:
         return f"<cubinet.Catalog {self._folder}>"
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], *, digest: str | None = None) -> "Catalog":
+    def open(
+        cls, path: str | os.PathLike[str] | None = None, *, digest: str | None = None
+    ) -> "Catalog":
         """Reads the manifest in the folder `path`. Needs no GPU.
 
+        Without `path` it gives the very catalog that calls use when they are given none.
         `digest` is the SHA-256 that the manifest must have, and so pins every cubin as well.
         """
+        if path is None:
+            catalog = default_catalog()
+            catalog._index.check_pin(digest)
+            return catalog
         folder = Path(os.path.expanduser(path)).absolute()
         return cls(folder, ManifestIndex(folder, digest))
 

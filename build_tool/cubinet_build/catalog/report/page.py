@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
@@ -13,9 +13,8 @@ from cubinet._format.selection import target_of
 from cubinet._format.spellings import format_axes, version_text
 from cubinet._format.targets import Target
 
-from ..folder import manifest_digest
-from ..listing import counted, size_text
-from ..verification import catalog_bytes
+from ..budgets import cubin_bytes
+from ..listing import counted, purposes, size_text
 from .bench_file import Bench, Mean, Timing, read_bench
 from .grid import coverage_grid, natural_order, served_gpus
 from .occupancy import SM_LIMITS, Occupancy, occupancy
@@ -32,8 +31,9 @@ class Chart:
     ticks: list[float]  # multiples of the limit's time; the last is the full width
 
 
-def render_page(catalog: Path, bench_files: Sequence[Path]) -> str:
-    index = ManifestIndex(catalog)
+def render_page(
+    index: ManifestIndex, damaged: Sequence[Variant], bench_files: Sequence[Path]
+) -> str:
     variants = tuple(sorted(index.variants(), key=lambda variant: natural_order(variant.name)))
     manifest = Manifest(index.matrix, index.families, variants)
     gpus = served_gpus(variants)
@@ -46,9 +46,11 @@ def render_page(catalog: Path, bench_files: Sequence[Path]) -> str:
     )
     environment.filters |= {"size": size_text, "axes": format_axes, "counted": counted}
     return environment.get_template("page.html.j2").render(
-        digest=manifest_digest(catalog),
+        digest=index.digest,
+        purposes=purposes(manifest),
+        damaged=dict.fromkeys(variant.name for variant in damaged),
         variants=variants,
-        size=catalog_bytes(manifest),
+        size=cubin_bytes(variants),
         compilers=sorted({variant.compiler for variant in variants}),
         drivers=[*map(version_text, sorted({variant.least_driver for variant in variants}))],
         gpus=[str(Target(*gpu)) for gpu in gpus],
@@ -65,8 +67,7 @@ def _parts(manifest: Manifest) -> list[tuple[str, str, int, int]]:
     for variant in manifest.variants:
         groups.setdefault((variant.family, variant.arch), []).append(variant)
     return [
-        (family, arch, len(group), catalog_bytes(replace(manifest, variants=tuple(group))))
-        for (family, arch), group in groups.items()
+        (family, arch, len(group), cubin_bytes(group)) for (family, arch), group in groups.items()
     ]
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from cubinet._format.spellings import AxisValue
 
+from ...errors import clipped
+
 ATTENTION = "attention"
 LATENT = "latent attention"
 MAMBA_2 = "Mamba-2"
@@ -28,7 +30,7 @@ CONVOLVING_ROLES = (PREFILL, DECODE, CONVOLUTION, DRAFT)
 
 @dataclass(frozen=True)
 class Layer:
-    """A kind of layer that mixes tokens. Only the kinds named above have their sizes filled in."""
+    """A kind of layer that mixes tokens. Only the kinds named above have all their sizes."""
 
     kind: str
     roles: tuple[str, ...]
@@ -44,7 +46,7 @@ class Layer:
     conv_width: int = 0
 
     def __str__(self) -> str:
-        return f"{self.kind} layers"
+        return f"{clipped(self.kind)} layers"
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,4 @@ class Model:
     cache_dtype: AxisValue | None = None  # None for that of the model
     drafts: bool = False
     beams: bool = False
+    engine: str | None = None

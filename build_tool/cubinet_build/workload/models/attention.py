@@ -10,7 +10,7 @@ from .latent import latent_layer
 
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "multi_query_group_num", "n_head_kv")
 _HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels", "dim_head", "hidden_size_per_head")
-_WIDTH = ("hidden_size", "n_embd", "d_model")
+WIDTH = ("hidden_size", "n_embd", "d_model")
 
 
 def attention_layers(config: Config) -> Iterator[Layer]:
@@ -60,4 +60,4 @@ def _layer(config: Config) -> Layer:
 
 def _width(config: Config) -> int:
     """An older Falcon's n_embed outranks the default of hidden_size."""
-    return config.size("n_embed", default=0) or config.size(*_WIDTH)
+    return config.size("n_embed", default=0) or config.size(*WIDTH)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...errors import BuildError
+from ...errors import BuildError, clipped
 from ...files import Table
 from .defaults import ALIASES, DECODER_TYPES, KNOWN_TYPES, OTHER_TYPES
 
@@ -68,14 +68,14 @@ class Config:
         fields = self.fields.get(name) or {}
         if not isinstance(fields, dict):
             raise self.wrong(name, "an object")
-        return Config(fields, f"{self.where}: {name}", self.model_type)
+        return Config(fields, f"{self.where}: {clipped(name)}", self.model_type)
 
     def but(self, changes: Table) -> "Config":
         return Config(self.fields | changes, self.where, self.model_type)
 
     def wrong(self, name: str, wanted: str) -> BuildError:
         value = json.dumps(self.fields[name], ensure_ascii=False)[:80]
-        return BuildError(f"{self.where}: {name} must be {wanted}, not {value}")
+        return BuildError(f"{self.where}: {clipped(name)} must be {wanted}, not {value}")
 
 
 def nested_configs(document: Table, where: str) -> list[Config]:

@@ -7,7 +7,6 @@ from . import ATTENTION_ROLES, CONVOLUTION, CONVOLVING_ROLES, MAMBA_2, Layer
 from .attention import attention_layers
 from .config import Config
 
-_MAMBA_1 = Layer("Mamba-1", CONVOLVING_ROLES)
 _SCAN_WORDS = {"mamba", "linear_attention", "hybrid", "M"}
 _ATTENTION_WORDS = {"attention", "full_attention", "hybrid", "*"}
 _FEED_FORWARD_WORDS = {"mlp", "moe", "-", "E"}
@@ -18,15 +17,20 @@ def mamba_reader(config: Config) -> Callable[[Config], Iterator[Layer]] | None:
 
 
 def _mamba_1(config: Config) -> Iterator[Layer]:
-    yield _MAMBA_1
+    yield _selective_scan(config)
+
+
+def _selective_scan(config: Config) -> Layer:
+    state_size = config.size("state_size", "mamba_d_state", "d_state", default=16)
+    return Layer("Mamba-1", CONVOLVING_ROLES, state_size=state_size)
 
 
 def _jamba(config: Config) -> Iterator[Layer]:
-    return _hybrid({"hybrid"}, _MAMBA_1, config)
+    return _hybrid({"hybrid"}, _selective_scan(config), config)
 
 
 def _zamba(config: Config) -> Iterator[Layer]:
-    return _zamba_hybrid(_MAMBA_1, config)
+    return _zamba_hybrid(_selective_scan(config), config)
 
 
 def _mamba_2(config: Config) -> Iterator[Layer]:
@@ -57,7 +61,7 @@ def _mamba_ssm(config: Config) -> Iterator[Layer]:
             conv_width=scan.size("d_conv", default=4),
         )
     else:
-        yield _MAMBA_1
+        yield _selective_scan(scan)
     if config.get("attn_layer_idx"):
         attention = config.section("attn_cfg")
         sizes = {"d_model": width, "num_kv_heads": attention.get("num_heads_kv")}

@@ -10,6 +10,7 @@ import transformers
 
 from cubinet._transformers import expansion, latent
 from cubinet_build.spec.matrix import local_families
+from cubinet_build.workload.deployments import Deployment
 from cubinet_build.workload.needs import Workload, read_workload
 from tests.support.generation.launches import VARIANTS
 from tests.support.generation.models import (
@@ -71,7 +72,7 @@ def test_the_models_config_asks_for_the_variants_that_it_runs_on(launches, tmp_p
     config.dtype = "float16"
     config.save_pretrained(tmp_path)
     families = local_families(())
-    needs = read_workload(Workload([str(tmp_path)]), families, []).needs
+    needs = read_workload(Workload([Deployment(str(tmp_path))]), families, []).needs
     records = {need.family: families.get(need.family, "the test").record for need in needs}
     asked = {need.family: need.request(records, (9, 0)).axes for need in needs}
     for family in "prefill_attention", "latent_attention":
