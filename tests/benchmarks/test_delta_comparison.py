@@ -88,8 +88,6 @@ def test_the_tables_show_each_case_beside_its_peer(script):
     times = {"floor": 10.0, "cubinet": 20.0, "fla": 70.0}
     outcomes = {name: results.Outcome("ok", time, 0.004) for name, time in times.items()}
     measured = results.Results(cases={"long": results.Case("delta", 30_000_000, outcomes, SCAN)})
-    assert "| long | 30 | 10.0 | **20.0** | 70.0 | 2.00 | 3.50 |" in sections["delta_scan"](
-        measured
-    )
+    assert "| long | 30 | 10.0 | **20.0** | 70.0 | 2.00 | 3.50 |" in sections["delta_scan"](measured)
     assert f"| `{SCAN}` | 1 | 2.00 | 7.00 | – |" in sections["delta_summary"](measured)
     assert "vLLM ÷ cubinet" in sections["delta_step"](measured)

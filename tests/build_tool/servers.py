@@ -1,7 +1,9 @@
 """Servers that a test starts on loopback, and stops."""
 
+import http.server
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager
 
@@ -23,6 +25,17 @@ def running(command, log, **options):
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def serving(handler):
+    """A web server in this process. Gives its URL."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from .proof import Proof, Question
 
 
 def mending_command(question: Question, proof: Proof) -> str | None:
-    """None if no build can fill any. A wheel is never changed, so its catalog is mended in a copy."""
+    """None if no build can fill any. The catalog of a wheel is mended in a copy."""
     gaps = [verdict for verdict in proof.coverage.verdicts if verdict.is_gap]
     if not any(gap.remedy for gap in gaps):
         return None

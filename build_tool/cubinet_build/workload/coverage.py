@@ -9,7 +9,7 @@ from cubinet._format.manifest_file import CatalogPath, ManifestIndex
 from cubinet._format.misses import Remedy, find_remedy, interface_miss, needs_cuda_12
 from cubinet._format.selection import matching, obstacle_to, select, target_of
 from cubinet._format.spellings import AxisValue
-from cubinet._format.targets import Capability, Target
+from cubinet._format.targets import Capability, Fastest, Target
 
 from ..catalog.verification import damage
 from ..errors import BuildError, describe
@@ -113,6 +113,7 @@ class _Judge:
         self, need: Need, capability: Capability, target: Target | None, reason: str
     ) -> Verdict:
         """What can be built is up to the family as it is today, if its templates are in reach."""
+        exact = None if isinstance(target, Fastest) else target  # a GPU takes any that it runs
         described, axes = self.index.families, need.axes
         if need.family in self.families.folders:
             described = {need.family: self.families.get(need.family, need.origin).record}
@@ -122,7 +123,7 @@ class _Judge:
                     f"there is no family {need.family}; one of your own needs --templates"
                 )
             request = need.request(described, capability)
-            axes, remedy = request.axes, find_remedy(described[need.family], request, target)
+            axes, remedy = request.axes, find_remedy(described[need.family], request, exact)
         except BuildError as error:
             remedy = str(error)
         if isinstance(remedy, str):

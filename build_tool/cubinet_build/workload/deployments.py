@@ -69,9 +69,10 @@ def gpu_names(targets: Sequence[Target]) -> tuple[str, ...]:
 
 
 def labelled(deployments: Sequence[Deployment]) -> Iterator[tuple[str, Deployment]]:
-    """Each with its name in messages: the model's, and its settings if it is served in two ways."""
-    ways = Counter(model for model, _ in {(d.model, repr(d.purpose)) for d in deployments})
-    for deployment in deployments:
+    """The distinct ones, by the model's name, with the settings if it is served in two ways."""
+    distinct = {(d.model, d.folder, d.targets, d.purpose): d for d in deployments}.values()
+    ways = Counter(deployment.model for deployment in distinct)
+    for deployment in distinct:
         name = deployment.model
         if ways[name] > 1:
             purpose = deployment.purpose

@@ -73,7 +73,7 @@ def read_workload(
 ) -> Demand:
     """Goes on past what it must refuse. `archs` stand in for the GPUs that traces recorded."""
     demand = Demand()
-    for name, deployment in dict(labelled(workload.deployments)).items():
+    for name, deployment in labelled(workload.deployments):
         try:
             _add_model(demand, name, deployment, families, notes)
         except (BuildError, UsageError) as error:

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+import cubinet
 from tests.support.paths import ROOT
 
+from ..pipeline.test_rebuild import STORED
 from ..project import NVCC, NVRTC, QUICKEST, name, needs_pip, snapshot
 
 
@@ -33,9 +35,13 @@ def test_merged_halves_are_the_whole_in_any_order(built, command):
     ("old", "new", "conflict"),
     [
         ('"compiler": "', '"compiler": "old ', f"differ in {name(2)} ({QUICKEST}"),
-        ('"interface": 1', '"interface": 2', "differ in the family.toml of tiny"),
-        ('"flags": []', '"flags": ["-G"]', "differ in the matrix's flags"),
-        ('"budgets": {}', '"budgets": {"registers": 9}', "differ in the matrix's budgets"),
+        (
+            '"interface": 1',
+            '"interface": 2',
+            "family.toml of tiny (interface 1 against interface 2)",
+        ),
+        ('"flags": []', '"flags": ["-G"]', "differ in the matrix's flags (none against -G)"),
+        ('"budgets": {}', '"budgets": {"registers": 9}', "tiny (none against registers = 9)"),
     ],
 )
 def test_a_conflict_is_refused_and_nothing_is_written(built, command, old, new, conflict):
@@ -103,6 +109,17 @@ def test_a_wheel_asks_for_the_bindings_of_its_cuda(built, command, major):
     with zipfile.ZipFile(wheel) as archive:
         metadata = archive.read("my_kernels-1.2.dist-info/METADATA").decode()
     assert f"Requires-Dist: cuda-bindings=={major}.*\n" in metadata
+    assert f"Requires-Dist: cubinet>={cubinet.__version__}\n" in metadata
+
+
+def test_a_wheel_of_built_in_families_requires_the_runtime_that_launches_them(built, command):
+    command(built, f"build --compiler {QUICKEST} --add append_kv")
+    with zipfile.ZipFile(command(built, "pack artifacts --version 1").stdout.strip()) as archive:
+        metadata = archive.read("cubinet_catalog-1.dist-info/METADATA").decode()
+    assert f"Requires-Dist: cubinet~={cubinet.__version__}\n" in metadata
+
+    old = shutil.copytree(STORED, built.folder / "old")
+    assert "Run `cubinet rebuild old`" in command(built, f"pack {old.name}", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -121,9 +138,7 @@ def test_the_bare_runtime_finds_an_installed_wheel(built, command):
     built.execute([sys.executable, "-m", "pip", *install])
 
     built.environment = {"PATH": "", "PYTHONPATH": f"{ROOT / 'runtime'}:site"}
-    ask = (
-        "import cubinet._loader.catalog as c; print(c.default_catalog().supports('tiny', {}, '86'))"
-    )
+    ask = f"import cubinet; print(cubinet.Catalog.open(digest='{digest}').supports('tiny', {{}}, '86'))"
     assert built.execute([sys.executable, "-S", "-c", ask]).stdout == "True\n"
     verify = "verify site/cubinet_catalogs/cubinet_catalog --digest"
     command(built, f"{verify} {digest}")

@@ -117,9 +117,9 @@ def test_verify_enforces_budgets_to_the_byte(built):
     built.build()
     built.run("verify", "artifacts")
 
-    built.edit("cubinet.toml", f"{size}", f"{size - 1}\ncatalog_bytes = {size}")
-    built.edit("cubinet.toml", "registers = 99", "registers = 1")
-    built.build()
+    tighter = f'"cubin_bytes": {size - 1}, "catalog_bytes": {size}'
+    built.edit("artifacts/catalog.json", f'"cubin_bytes": {size}', tighter)
+    built.edit("artifacts/catalog.json", '"registers": 99', '"registers": 1')
     output = built.run("verify", "artifacts", status=1).stdout
     for budget in ("cubin_bytes", "catalog_bytes", "registers"):
         assert f"over budget: {budget}" in output

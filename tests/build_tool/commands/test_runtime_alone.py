@@ -9,6 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import cubinet
 from cubinet_build.requirements import TOOL_MODULES
 from tests.support.paths import ROOT
 
@@ -42,6 +43,12 @@ def test_the_command_says_what_to_install(built, absent):
     without(built, *absent)
     errors = built.run("verify", "artifacts", status=1).stderr
     assert re.match(f"Error: cubinet's build tool needs {absent[0]}.*{ADVICE}", errors)
+
+
+@pytest.mark.parametrize("absent", [(), TOOL_MODULES])
+def test_the_version_needs_none_of_the_tools_packages(project, absent):
+    without(project, *absent)
+    assert project.run("--version").stdout == f"cubinet {cubinet.__version__}\n"
 
 
 def test_the_runtime_works_and_the_pytest_plugin_is_harmless(built):

@@ -6,14 +6,15 @@ import os
 import re
 import shutil
 import socket
-import threading
+from pathlib import Path
 
 import pytest
 
 from cubinet_build.compile import stores
+from cubinet_build.files import write_atomically
 
 from ..project import snapshot
-from ..servers import closed_port, running, wait_until
+from ..servers import closed_port, running, serving, wait_until
 
 KEY, SECRET = "test-key", "test-secret"
 
@@ -79,15 +80,57 @@ def test_a_plain_web_server_can_be_a_cache(built):
     pytest.importorskip("aiohttp")
     published = built.cache.rename(built.folder / "published")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=published)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        built.environment["CUBINET_READ_ONLY_CACHE"] = f"http://127.0.0.1:{server.server_port}"
-        try:
-            assert "0 compiled" in built.build().stdout
-        finally:
-            server.shutdown()
+    with serving(handler) as url:
+        built.environment["CUBINET_READ_ONLY_CACHE"] = url
+        assert "0 compiled" in built.build().stdout
     del built.environment["CUBINET_READ_ONLY_CACHE"]
     assert "0 compiled" in built.build().stdout  # from its copies here
+
+
+class Bucket(http.server.SimpleHTTPRequestHandler):
+    """Says 403 of an absent file, and of any request that lacks the signature."""
+
+    signature = ""
+
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        self.file = Path(self.translate_path(self.path))
+        is_signed = self.path.partition("?")[2] == self.signature
+        if not (is_allowed := is_signed and (self.command == "PUT" or self.file.is_file())):
+            self.send_error(403)
+        return is_allowed
+
+    def do_PUT(self):
+        write_atomically(self.file, self.rfile.read(int(self.headers["Content-Length"])))
+        self.send_response(201)
+        self.end_headers()
+
+
+def test_a_bucket_that_forbids_absent_files_is_not_given_up(built):
+    pytest.importorskip("aiohttp")
+    published = built.cache.rename(built.folder / "published")
+    with serving(functools.partial(Bucket, directory=published)) as url:
+        warnings = []
+        store = stores.open_store(url, writable=False, warn=warnings.append)
+        built.write("published/here", "content")
+        assert [store.read(f"absent{n}") for n in range(20)] == [None] * 20
+        assert store.read("here") == b"content"
+        assert len(warnings) == 1
+        assert "403" in warnings[0]
+        built.edit("cubinet.toml", "[1, 2]", "[3, 1, 2]")
+        assert "1 compiled, 2 cached" in built.build("--read-only-cache", url).stdout
+
+
+def test_a_signed_url_keeps_its_query_after_each_name_and_out_of_the_log(project, monkeypatch):
+    pytest.importorskip("aiohttp")
+    monkeypatch.setattr(Bucket, "signature", "sv=1&sig=hush%2B%3D")
+    with serving(functools.partial(Bucket, directory=project.folder)) as url:
+        shared = ["--cache", f"{url}/team/?{Bucket.signature}"]
+        first, second = project.build(*shared), project.build(*shared)
+    assert "2 compiled" in first.stdout
+    assert "0 compiled" in second.stdout
+    assert "hush" not in first.stderr + second.stderr
 
 
 def test_an_unreachable_cache_is_one_warning_without_its_password(built):

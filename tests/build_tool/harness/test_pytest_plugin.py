@@ -25,8 +25,7 @@ def test_each_variant_gets_a_test_beside_the_users_own(built):
 
 
 def test_a_damaged_cubin_and_a_broken_budget_fail_their_own_tests(built):
-    built.edit("cubinet.toml", "[build]", "[budgets]\ncatalog_bytes = 1\n[build]")
-    built.build()
+    built.edit("artifacts/catalog.json", '"budgets": {}', '"budgets": {"catalog_bytes": 1}')
     built.cubin(1).write_bytes(b"rot")
     output = built.pytest(*OPTION, status=1)
     assert "2 failed, 1 passed" in output

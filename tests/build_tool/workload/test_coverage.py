@@ -6,8 +6,9 @@ import shlex
 import pytest
 
 import cubinet
+from cubinet._format import spellings
 
-from ..project import NVCC, name, needs_nvcc, needs_nvrtc
+from ..project import COMMAND, NVCC, name, needs_nvcc, needs_nvrtc
 from .model_configs import ALIBI, LLAMA_8B
 from .test_models import HOOKS
 
@@ -20,10 +21,9 @@ def write_trace(project, *requests):
 
 
 def fill_gaps(project, report):
-    for line in report.partition("To fill the gaps:\n")[2].splitlines()[:-1]:
-        program, *arguments = shlex.split(line)
-        assert program == "cubinet"
-        project.run(*arguments)
+    """With the one command that ends the report."""
+    (line,) = report.partition("To fill the gaps:\n")[2].splitlines()
+    project.execute(["sh", "-c", f'cubinet() {{ {shlex.join(COMMAND)} "$@"; }}; {line}'])
 
 
 def test_a_recorded_trace_builds_just_what_was_asked_for(built, command):
@@ -114,7 +114,7 @@ def test_an_old_driver_needs_cuda_12(project, command):
 
 
 @pytest.mark.parametrize(("held", "today"), [(2, 1), (1, 2)])
-def test_another_interface_is_a_miss_that_a_rebuild_mends(built, command, held, today):
+def test_another_interface_is_a_miss_that_the_command_mends(built, command, held, today):
     write_trace(built, {}, {"axes": {"dtype": "fp32"}, "query": True, "found": False})
     manifest = built.manifest()
     manifest["families"]["tiny"]["interface"] = held
@@ -124,10 +124,10 @@ def test_another_interface_is_a_miss_that_a_rebuild_mends(built, command, held, 
     report = command(built, check, status=1).stdout
     assert (
         f"missing  {name(1)}: the catalog in artifacts has interface {held} of tiny, "
-        f"and this cubinet launches interface {today}\nskipped "
+        f"and this cubinet launches interface {today} [trace.json]\nskipped "
     ) in report
-    assert "To fill the gaps:\n  cubinet rebuild artifacts\n" in report
     fill_gaps(built, report)
+    assert built.held() == [name(1), name(2)]
     command(built, check)
 
 
@@ -136,13 +136,27 @@ def test_another_interface_is_named_although_the_axes_have_changed_too(built, co
     built.edit("kernels/tiny/family.toml", "[axes.width]", depth)
     write_trace(built, {"axes": {"depth": 1}})
     report = command(built, "check artifacts --trace trace.json", status=1).stdout
-    assert "cubinet rebuild artifacts" in report
+    assert "this cubinet launches interface 2" in report
+    fill_gaps(built, report)
+    command(built, "check artifacts --trace trace.json")
 
 
 def test_a_damaged_cubin_covers_nothing(built, command):
     write_trace(built, {})
     built.cubin().write_bytes(b"rot")
     assert "damaged  tiny" in command(built, "check artifacts --trace trace.json", status=1).stdout
+
+
+def test_the_work_of_a_check_is_linear_in_the_length_of_an_axis(built, command, monkeypatch):
+    spellings_read = []
+    read = spellings.canonical_value
+    monkeypatch.setattr(spellings, "canonical_value", lambda v: spellings_read.append(v) or read(v))
+    widths = [*range(1, 501)]
+    built.edit("kernels/tiny/family.toml", "1, 2, 3, 4", str(widths)[1:-1])
+    built.build()
+    write_trace(built, *({"axes": {"width": width}} for width in widths))
+    assert "covers 2 of 500" in command(built, "check --trace trace.json", status=1).stdout
+    assert len(spellings_read) < 20 * len(widths)
 
 
 def test_check_needs_a_workload_and_a_gpu_to_check_for(built, command):

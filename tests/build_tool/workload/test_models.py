@@ -164,7 +164,7 @@ def test_a_hybrid_needs_its_attention_too(plan):
 def test_the_delta_rules_heads_must_split_among_gpus(plan):
     config = QWEN3_NEXT | {"linear_num_key_heads": 6, "linear_num_value_heads": 24}
     error = plan(config, "--tp", "4", status=1)
-    assert "gated delta rule layers have 24 heads in 6 groups. --tp may be 1, 2, 3, 6, 12" in error
+    assert "gated delta rule layers have 24 heads in 6 groups. --tp may be 1, 2\n" in error
 
 
 @pytest.mark.parametrize(("config", "reason"), REFUSED.values(), ids=REFUSED)

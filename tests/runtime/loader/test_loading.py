@@ -73,6 +73,17 @@ def test_the_default_catalog_follows_the_environment(cubinet, tmp_path, monkeypa
     assert default_catalog() is default_catalog()
 
 
+def test_open_without_a_path_gives_the_catalog_that_calls_use(cubinet, tmp_path, monkeypatch):
+    manifest = write_catalog(tmp_path, variant()) / "catalog.json"
+    digest = hashlib.sha256(manifest.read_bytes()).hexdigest()
+    monkeypatch.setenv("CUBINET_CATALOG", str(tmp_path))
+    assert cubinet.Catalog.open(digest=digest) is cubinet._loader.catalog.default_catalog()
+
+    manifest.write_text(manifest.read_text() + " ")  # the pin is on what was opened
+    with pytest.raises(cubinet.CatalogError, match="not the pinned one"):
+        cubinet.Catalog.open(digest=hashlib.sha256(manifest.read_bytes()).hexdigest())
+
+
 def test_without_a_gpu_only_what_needs_one_fails(cubinet, driver, open_catalog):
     driver.capabilities = []
     catalog = open_catalog(variant())
