@@ -3,23 +3,20 @@
 import base64
 import hashlib
 import io
-import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
 
-from cubinet import __version__
 from cubinet._format.manifest import CATALOGS_PACKAGE, MANIFEST_NAME, Manifest
 from cubinet._format.manifest_file import read_cubin, read_manifest
-from cubinet._format.misses import rebuild_command
 
 from ..errors import BuildError, UsageError, itemized
 from ..files import write_atomically
-from ..spec.matrix import Families
 from .listing import counted
 from .verification import all_problems
+from .wheel_runtime import runtime_requirement
 from .wheel_version import default_version, given_version
 
 DEFAULT_NAME = "cubinet-catalog"
@@ -27,7 +24,7 @@ _TAG = "py3-none-any"  # a cubin is the same on every host
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: cubinet\nRoot-Is-Purelib: true\nTag: {_TAG}\n"
 
 
-def write_wheel(catalog: Path, folder: Path, name: str, version: str | None) -> Path:
+def write_wheel(catalog: Path, folder: Path, name: str, version: str | None, notes: list[str]) -> Path:
     name = _checked_name(name)
     if not (catalog / MANIFEST_NAME).is_file():
         raise BuildError(f"{catalog} is not a catalog: it has no {MANIFEST_NAME}")
@@ -40,7 +37,7 @@ def write_wheel(catalog: Path, folder: Path, name: str, version: str | None) -> 
         raise BuildError(itemized(f"{catalog} does not verify, and was not packed:", problems))
     if not manifest.variants:
         raise BuildError(f"{catalog} holds no variant")
-    runtime = _runtime_requirement(catalog, manifest)
+    runtime = runtime_requirement(catalog, manifest, notes)
 
     data, info = f"{CATALOGS_PACKAGE}/{stem}", f"{stem}-{version}.dist-info"
     files = {
@@ -70,21 +67,6 @@ def _checked_name(name: str) -> str:
     if canonical in ("cubinet", "cuda-bindings"):
         raise UsageError(f"--name: installing the wheel would uninstall {canonical}")
     return canonical
-
-
-def _runtime_requirement(catalog: Path, manifest: Manifest) -> str:
-    """The built-in families' interfaces change only with cubinet's minor version."""
-    builtin = Families(())
-    launched = [name for name in manifest.families if name in builtin.folders]
-    for name in launched:
-        held, today = manifest.families[name].interface, builtin.get(name, name).interface
-        if held != today:
-            raise BuildError(
-                f"{catalog} has interface {held} of {name}, and this cubinet launches interface "
-                f"{today}. Run `{shlex.join(rebuild_command(catalog))}`, or pack it with the "
-                "cubinet that built it"
-            )
-    return f"cubinet{'~=' if launched else '>='}{__version__}"
 
 
 def _metadata(name: str, version: str, manifest: Manifest, runtime: str) -> str:

@@ -54,4 +54,8 @@ def merge(catalogs: tuple[CatalogPath, ...], output: Path, keep: bool, replace: 
 @click.option("--version", help="Its version.  [default: one that rises with the time]")
 def pack(catalog: Path, output: Path, name: str, version: str | None) -> None:
     """Make a wheel of a catalog. Once it is installed, the runtime finds it."""
-    click.echo(write_wheel(catalog, output, name, version))
+    notes: list[str] = []
+    wheel = write_wheel(catalog, output, name, version, notes)
+    for note in notes:
+        click.echo(note, err=True)
+    click.echo(wheel)

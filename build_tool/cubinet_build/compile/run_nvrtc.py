@@ -33,4 +33,8 @@ def main(library: str, source: str, ptx: str, *options: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    try:
+        sys.exit(main(*sys.argv[1:]))
+    except OSError as error:
+        print(f"NVRTC: {error}")
+        sys.exit(1)

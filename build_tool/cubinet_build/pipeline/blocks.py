@@ -27,20 +27,27 @@ def added_block(text: str, families: Families) -> Block:
 
 
 def with_targets(
-    blocks: Sequence[Targeted], matrix: Matrix, chosen: tuple[Target, ...], notes: list[str]
+    blocks: Sequence[Targeted],
+    matrix: Matrix,
+    chosen: tuple[Target, ...],
+    notes: list[str],
+    held: tuple[Target, ...] = (),
 ) -> Iterator[Targeted]:
-    """`chosen` replaces the matrix's targets, and narrows those that a block names itself."""
+    """`chosen` replaces the matrix's targets, and narrows those that a block names itself.
+
+    `held` are those of a catalog that is added to. They only replace the matrix's.
+    """
     for block in blocks:
-        if not (block.targets or chosen or matrix.targets):
+        own = common_targets(block.targets, chosen) if chosen else block.targets
+        if block.targets and not own:
+            notes.append(f"left out {block.where}: its own archs are not among those of --arch")
+        elif targets := own or chosen or held or matrix.targets:
+            yield replace(block, targets=targets)
+        else:
             raise BuildError(
                 f'{matrix.path}: archs is missing; write archs = ["sm_90"] above the first '
                 "table, or pass --arch"
             )
-        own = common_targets(block.targets, chosen) if chosen else block.targets
-        if block.targets and not own:
-            notes.append(f"left out {block.where}: its own archs are not among those of --arch")
-        else:
-            yield replace(block, targets=own or chosen or matrix.targets)
 
 
 def filtered(blocks: list[Block], only: Sequence[str]) -> list[Block]:

@@ -81,11 +81,11 @@ def make_plan(request: Request) -> Plan:
     blocks = matrix_blocks(matrix, families) if builds_matrix else []
     blocks = list(with_targets(blocks, matrix, archs, notes))
     kept_archs = exact_targets([v.arch for v in kept.variants], "the catalog") if kept else ()
-    blocks += with_targets(added, matrix, archs or kept_archs, notes)
+    blocks += with_targets(added, matrix, archs, notes, kept_archs)
     deployments = matrix_deployments(matrix, families) if builds_matrix else []
     deployments = [
         *with_targets(deployments, matrix, archs, notes),
-        *with_targets(request.workload.deployments, matrix, archs or kept_archs, notes),
+        *with_targets(request.workload.deployments, matrix, archs, notes, kept_archs),
     ]
     demand = whole_demand(Workload(deployments, request.workload.traces), families, notes, archs)
     blocks += needed_blocks(demand.needs, families, notes)

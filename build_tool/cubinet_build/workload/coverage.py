@@ -12,7 +12,7 @@ from cubinet._format.spellings import AxisValue
 from cubinet._format.targets import Capability, Fastest, Target
 
 from ..catalog.verification import damage
-from ..errors import BuildError, describe
+from ..errors import BuildError
 from ..spec.matrix import Families
 from .needs import Demand, Need
 from .roles import LayerRole
@@ -68,7 +68,7 @@ def check_coverage(
             for pair in need.serves if verdict.status != "covered" else ():
                 unproved.setdefault(pair, f"a variant of {need.family} is {verdict.status}")
     proved = [pair for pair in demand.layer_roles if pair not in unproved]
-    refusals = {origin: describe(error) for origin, error in demand.refusals.items()}
+    refusals = {origin: str(error) for origin, error in demand.refusals.items()}
     return Coverage(judge.index.digest, [*verdicts.values()], proved, unproved, refusals)
 
 

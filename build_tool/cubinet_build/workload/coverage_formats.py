@@ -13,7 +13,8 @@ JSON_FORMAT = 1
 def as_text(catalog: str, coverage: Coverage, command: str | None) -> str:
     lines = [f"{v.status:8} {v.request}: {v.detail} [{v.origin}]" for v in coverage.verdicts]
     lines += (f"{status:8} {pair.name}: {detail}" for status, pair, detail in _roles(coverage))
-    lines += (f"refused  {reason} [{origin}]" for origin, reason in coverage.refusals.items())
+    for origin, reason in coverage.refusals.items():
+        lines += (f"refused  {line} [{origin}]" for line in reason.splitlines())
     lines.append(f"{catalog}: {_summary(coverage)}")
     if command:
         lines += ["To fill the gaps:", f"  {command}"]

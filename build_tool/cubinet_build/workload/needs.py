@@ -11,7 +11,7 @@ from cubinet._format.spellings import AxisValue
 from cubinet._format.targets import Capability, Target, shared_limit
 
 from ..catalog.record import Purpose
-from ..errors import BuildError, UsageError, describe, itemized
+from ..errors import BuildError, UsageError, itemized
 from ..spec.matrix import Families
 from .claims import family_claims
 from .deployments import Deployment, gpu_names, labelled
@@ -96,7 +96,7 @@ def whole_demand(
     if len(demand.refusals) == 1:
         raise next(iter(demand.refusals.values()))
     if demand.refusals:
-        reasons = (describe(error) for error in demand.refusals.values())
+        reasons = (str(error).replace("\n", "\n  ") for error in demand.refusals.values())
         heading = f"nothing was built, because {len(demand.refusals)} workloads were refused:"
         raise BuildError(itemized(heading, reasons))
     notes += (f"{pair.name}: {pair.detail}" for pair in demand.layer_roles)

@@ -113,13 +113,17 @@ def test_a_wheel_asks_for_the_bindings_of_its_cuda(built, command, major):
 
 
 def test_a_wheel_of_built_in_families_requires_the_runtime_that_launches_them(built, command):
-    command(built, f"build --compiler {QUICKEST} --add append_kv")
-    with zipfile.ZipFile(command(built, "pack artifacts --version 1").stdout.strip()) as archive:
-        metadata = archive.read("cubinet_catalog-1.dist-info/METADATA").decode()
-    assert f"Requires-Dist: cubinet~={cubinet.__version__}\n" in metadata
+    def metadata(catalog):
+        wheel = command(built, f"pack {catalog} --name {catalog} --version 1").stdout.strip()
+        with zipfile.ZipFile(wheel) as archive:
+            return archive.read(f"{catalog}-1.dist-info/METADATA").decode()
 
-    old = shutil.copytree(STORED, built.folder / "old")
-    assert "Run `cubinet rebuild old`" in command(built, f"pack {old.name}", status=1).stderr
+    command(built, f"build --compiler {QUICKEST} --add append_kv")
+    assert f"Requires-Dist: cubinet~={cubinet.__version__}\n" in metadata("artifacts")
+    shutil.copytree(STORED, built.folder / "old")
+    assert "Requires-Dist: cubinet<0.2\n" in metadata("old")
+    command(built, f"build --compiler {QUICKEST} --add append_kv -o old --arch 80")
+    assert "Run `cubinet rebuild old`" in command(built, "pack old", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -138,7 +142,8 @@ def test_the_bare_runtime_finds_an_installed_wheel(built, command):
     built.execute([sys.executable, "-m", "pip", *install])
 
     built.environment = {"PATH": "", "PYTHONPATH": f"{ROOT / 'runtime'}:site"}
-    ask = f"import cubinet; print(cubinet.Catalog.open(digest='{digest}').supports('tiny', {{}}, '86'))"
+    catalog = f"cubinet.Catalog.open(digest='{digest}')"
+    ask = f"import cubinet; print({catalog}.supports('tiny', {{}}, '86'))"
     assert built.execute([sys.executable, "-S", "-c", ask]).stdout == "True\n"
     verify = "verify site/cubinet_catalogs/cubinet_catalog --digest"
     command(built, f"{verify} {digest}")

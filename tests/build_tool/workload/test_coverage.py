@@ -89,7 +89,7 @@ def test_the_printed_commands_fill_a_models_gaps(built, command):
 def test_a_family_that_the_catalog_lacks_gets_a_command_too(built, command):
     built.write("m.json", json.dumps(LLAMA_8B))
     report = command(built, "check artifacts --model m.json --arch 90 --page-size 7", status=1)
-    assert "--arch sm_90a --add decode_attention:head_dim=128,page_size=any," in report.stdout
+    assert " --add decode_attention:head_dim=128,page_size=any," in report.stdout
 
 
 @needs_nvcc

@@ -72,11 +72,12 @@ def test_each_block_has_its_own_settings_and_paths_start_at_the_file(project, dr
         'page_size = [16, 64]\n[[model]]\nname = ["qwen.json"]\narchs = "a100"\n'
         'dtype = "half"\ncache_dtype = "fp8"\nroles = ["decode"]\n',
     )
+    llama = [attention(), attention(page_size=64)]
     qwen = attention(dtype="fp16", cache_dtype="fp8_e4m3").replace("sm_90a", "sm_80")
     result = dry_run("fleet/all.toml")
-    assert result.stdout.splitlines() == [attention(), attention(page_size=64), qwen]
+    assert result.stdout.splitlines() == [*llama, qwen]
     assert "of llama.json (sm_90 tp=8 page_size=16,64 roles=decode): by" in result.stderr
-    assert dry_run("fleet/all.toml", "--arch", "a100").stdout.splitlines() == [qwen]
+    assert dry_run("fleet/all.toml", "--arch", "h100").stdout.splitlines() == llama
 
 
 def test_one_file_is_built_recorded_and_proved(fleet, command):
