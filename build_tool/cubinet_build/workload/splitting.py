@@ -15,9 +15,10 @@ def check_split(name: str, model: Model, engine: Engine) -> None:
                 for gpus in range(1, _MOST_GPUS_OFFERED + 1)
                 if all(_splits(each, gpus, engine) for each in model.layers)
             )
+            groups = f" in {layer.groups} groups" if layer.groups > 1 else ""
             raise BuildError(
                 f"{name} cannot be split among {model.tp} GPUs: its {layer} have {layer.heads} "
-                f"heads in {layer.groups} groups. --tp may be {', '.join(possible)}"
+                f"heads{groups}. --tp may be {', '.join(possible)}"
             )
 
 

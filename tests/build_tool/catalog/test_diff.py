@@ -121,7 +121,7 @@ def test_the_tolerance_is_exact_and_only_for_size(diff):
 
 
 def test_other_code_with_the_same_figures_is_a_change(diff):
-    assert "-> 000000000000" in diff([BASE], [replace(BASE, digest="0" * 64)], "--fail-on any")
+    assert "-> 000000000000" in diff([BASE], [replace(BASE, digest="0" * 64)], "--fail-on size")
 
 
 def test_markdown_keeps_names_as_text(diff):

@@ -32,6 +32,12 @@ def prepare(project, config, *claims):
         project.write("kernels/tiny/hooks.py", "\n    ".join([loop, *claims]))
 
 
+def refusal(result):
+    """The lines after its heading. `check` prints them as its result, and a build as an error."""
+    lines = result.stdout.splitlines()[:-1] or result.stderr.splitlines()
+    return [line.removeprefix("refused  ").removesuffix(" [m.json]") for line in lines[1:]]
+
+
 def families(result):
     return sorted(line.partition(":")[0] for line in result.stdout.splitlines())
 
@@ -142,9 +148,9 @@ def test_each_role_that_counts_must_have_a_family(built, command, line):
         ("--roles decode,beam", "beam", []),
         ("--roles decode --drafts", "draft", []),
     ]:
-        error = command(built, f"{line} {options}", status=1).stderr
+        result = command(built, f"{line} {options}", status=1)
         left_over = f"  {role} in the ALiBi attention layers of m.json: no family has this role"
-        assert error.splitlines()[1:] == [left_over, *advice]
+        assert refusal(result) == [left_over, *advice]
 
 
 def test_impossible_roles_are_named(project, command):
@@ -182,13 +188,13 @@ def test_a_role_is_proved_only_for_every_combination_of_the_options(built, comma
     only_16_bits = "if not model.cache_dtype: yield layer, {}, 'prefill'"
     prepare(built, ALIBI, "yield layer, {}, 'decode'", only_16_bits)
     assert "proves 2 of 2" in command(built, CHECK).stdout
-    report = command(built, f"{CHECK} --cache-dtype auto,fp8", status=1).stderr
+    report = command(built, f"{CHECK} --cache-dtype auto,fp8", status=1).stdout
     assert "no family has this role with dtype=bf16,cache_dtype=fp8_e4m3" in report
 
 
 def test_a_variant_without_a_role_is_needed_and_proves_none(built, command):
     prepare(built, ALIBI, "yield layer, {}, 'decode'", "yield layer, {'width': 2}")
-    assert "model_needs names no role in tiny" in command(built, CHECK, status=1).stderr
+    assert "model_needs names no role in tiny" in command(built, CHECK, status=1).stdout
     report = command(built, f"{CHECK} --roles decode").stdout
     assert "covers 2 of 2 requests, and proves 1 of 2 roles" in report
 
@@ -196,7 +202,7 @@ def test_a_variant_without_a_role_is_needed_and_proves_none(built, command):
 @pytest.mark.parametrize("line", [PLAN, CHECK])
 def test_a_size_that_no_variant_has_leaves_just_its_roles_over(built, command, line):
     prepare(built, BAMBA | {"mamba_d_conv": 5})
-    assert command(built, line, status=1).stderr.splitlines()[1:] == [
+    assert refusal(command(built, line, status=1)) == [
         "  convolution in the Mamba-2 layers of m.json: it needs causal_conv with width=5, "
         "but width must be one of 2, 3, 4",
         "If other kernels do that work, give --roles prefill,decode",
