@@ -50,7 +50,9 @@ def read_serving(
         claimed += (role for role in asked if role in chosen.runs_as)
     return Serving(
         tp or 1,
-        *values.values(),
+        values["dtype"],
+        values["page_size"],
+        values["cache_dtype"],
         drafts=drafts and DRAFT not in chosen.runs_as,
         beams=beams and BEAM not in chosen.runs_as,
         roles=tuple(dict.fromkeys(chosen.runs_as.get(role, role) for role in claimed)),
