@@ -66,6 +66,8 @@ class Catalog:
             catalog._index.check_pin(digest)
             return catalog
         folder = Path(os.path.expanduser(path)).absolute()
+        if folder.suffix == ".whl" and folder.is_file():
+            raise CatalogError(f"{folder} is a wheel: install it, and call Catalog.open()")
         return cls(folder, ManifestIndex(folder, digest))
 
     def supports(

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from cubinet import CatalogError
+from cubinet import Catalog, CatalogError
 from cubinet._format.manifest_file import read_manifest
 from cubinet_build.catalog import wheel_reading
 from cubinet_build.catalog.verification import all_problems
@@ -47,6 +47,8 @@ def test_a_wheel_gives_what_its_folder_does(built, command, wheel):
         command(built, f"report {catalog} -o {catalog}.html")
     pages = [(built.folder / f"{each}.html").read_text() for each in ("artifacts", "w.whl")]
     assert pages[0] == pages[1]
+    with pytest.raises(CatalogError, match="is a wheel: install it"):
+        Catalog.open(wheel)
     command(built, "merge w.whl -o unpacked")
     assert snapshot(built.folder / "unpacked") == snapshot(built.catalog)
     assert "not the pinned one" in command(built, f"verify w.whl --digest {'0' * 64}", 1).stderr

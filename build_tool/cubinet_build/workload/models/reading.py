@@ -44,7 +44,7 @@ def read_model(name: str, tp: int, notes: list[str], folder: Path = Path()) -> M
     dtype = config.get("dtype")
     cache_dtype = declared_cache_dtype(levels, path.parent if path.name == CONFIG_NAME else None)
     # Hooks may count on transformers' name for the width, whatever the config calls it.
-    width = config.get(*WIDTH)
+    width = config.get("n_embed", *WIDTH)
     fields = config.fields | ({"hidden_size": width} if width else {})
     return Model(fields, layers, dtype and canonical_value(dtype), tp, cache_dtype=cache_dtype)
 
