@@ -24,7 +24,9 @@ _TAG = "py3-none-any"  # a cubin is the same on every host
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: cubinet\nRoot-Is-Purelib: true\nTag: {_TAG}\n"
 
 
-def write_wheel(catalog: Path, folder: Path, name: str, version: str | None, notes: list[str]) -> Path:
+def write_wheel(
+    catalog: Path, folder: Path, name: str, version: str | None, notes: list[str]
+) -> Path:
     name = _checked_name(name)
     if not (catalog / MANIFEST_NAME).is_file():
         raise BuildError(f"{catalog} is not a catalog: it has no {MANIFEST_NAME}")

@@ -97,6 +97,9 @@ def recurrent_layer(config):
             decay="head",
         )
     kind = STATE_SPACE.get(config.model_type, "linear attention")
+    if kind == "Mamba-1":
+        name = "mamba_d_state" if hasattr(config, "mamba_d_state") else "state_size"
+        return Layer(kind, (), state_size=getattr(config, name))
     if kind != "Mamba-2":
         return Layer(kind, ())
     names = SCAN_SIZES.get(config.model_type, PREFIXED_SIZES).split()
