@@ -14,9 +14,7 @@ namespace cubinet::gated_delta_scan {
 
 // The keys that the state's update multiplies by.
 using UpdateKeyTile = KeyTile;
-__device__ __forceinline__ char* update_keys(ChannelTiles& tiles) {
-  return tiles.end_keys;
-}
+__device__ __forceinline__ char* update_keys(ChannelTiles& tiles) { return tiles.end_keys; }
 
 class Decay {
  public:
@@ -26,8 +24,8 @@ class Decay {
 
   // As for a decay by head. It also decays the keys and queries from the chunk's start, in place.
   template <class Wait>
-  __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info, const Chunk& chunk, float beta,
-                           Wait wait_for_keys) const {
+  __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info,
+                           const Chunk& chunk, float beta, Wait wait_for_keys) const {
     ChannelGates gates(p, chunk, slice.head);
     wait_for_keys();
 #pragma unroll 1
@@ -71,7 +69,8 @@ class Decay {
       vectors.times_keys(sums, vectors);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (length > 2 ? apart / (length / 2) == 1 : (apart ^ i % 2) == length / 2) block[i] += sums[i];
+        if (length > 2 ? apart / (length / 2) == 1 : (apart ^ i % 2) == length / 2)
+          block[i] += sums[i];
       }
     };
     add(plain, 1);
@@ -97,7 +96,8 @@ class Decay {
   __device__ void add_channels(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info,
                                ChannelGates& gates, int channel) const {
     const int byte = 2 * (channel + block_column());
-    const uint32_t own_smem = shared_address(tiles.keys_and_queries) + KeyQueryTile::offset(block_row(), byte);
+    const uint32_t own_smem =
+        shared_address(tiles.keys_and_queries) + KeyQueryTile::offset(block_row(), byte);
     auto store = [](uint32_t to_smem, int rows_on, const Channels& values) {
       const uint32_t rows_bytes = KeyTile::offset(rows_on, 0);
       *shared_pointer<uint32_t>(to_smem + rows_bytes) = values.rounded(0);
@@ -112,7 +112,8 @@ class Decay {
       const Channels keys = Channels::widen(plain.regs[0], plain.regs[2]);
       const Channels queries = Channels::widen(plain.regs[1], plain.regs[3]);
       if (p.normalize_qk) products.query_squares[i] += plain.query_squares();
-      const Run run = add_within_group(products.blocks[i][i], plain, keys, queries, gates.take(i, channel));
+      const Run run =
+          add_within_group(products.blocks[i][i], plain, keys, queries, gates.take(i, channel));
 
       const GroupVectors later = scaled(keys, queries, run.since_start);
 #pragma unroll

@@ -1,5 +1,5 @@
 // Reads a chunk's decays by key channel, 16 channels at a time, as the lanes hold the keys. Shared
-// memory has no room for them, so they come straight from L2, one step ahead of their use.
+// memory has no room for them, so they come straight from L2, one group of tokens ahead.
 #pragma once
 
 #include <cubinet/prefetch.cuh>
@@ -86,7 +86,8 @@ class ChannelGates {
     group + 1 < kGroups ? load(group + 1, channel) : load(0, (channel + 16) % kKeyDim);
     const float own_rate = 8 * group < tokens ? rate : 0;
     auto finish = [&](recurrent::DeltaGates gates) {
-      g = Channels::of([&](int c) { return gates.log2_decay(g.values[c], own_rate, bias.values[c]); });
+      g = Channels::of(
+          [&](int c) { return gates.log2_decay(g.values[c], own_rate, bias.values[c]); });
     };
     p.A_log ? finish({.g_is_raw = true}) : finish({.g_is_raw = false});  // to skip the softplus
     return Channels::of([&](int c) { return exp2_approx(g.values[c]); });
@@ -94,7 +95,7 @@ class ChannelGates {
 
  private:
   const Params& p;
-  const int& head;  // in shared memory, to spare the registers of what follows from it
+  const int& head;   // in shared memory, to spare the registers of what follows from it
   const int tokens;  // of the chunk, from the lane's first on
   const int64_t first_g;
   const float rate;

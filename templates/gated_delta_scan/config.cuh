@@ -43,7 +43,7 @@ struct alignas(1024) Tiles {
   char keys_and_queries[KeyQueryTile::kBytes];
   char values[ValueTile::kBytes];  // and then the outputs in their place
   Triangle inverse;                // T
-  Triangle scores;  // P
+  Triangle scores;                 // P
 };
 struct alignas(1024) ChannelTiles : Tiles {
   char end_keys[KeyTile::kBytes];  // K, decayed from each token to the chunk's end
@@ -69,7 +69,9 @@ enum Mode {
 struct Turn {
   int bits;
 
-  __device__ static Turn of(const Chunk& chunk) { return {2 * chunk.ends_sequence() + chunk.ends_pass}; }
+  __device__ static Turn of(const Chunk& chunk) {
+    return {2 * chunk.ends_sequence() + chunk.ends_pass};
+  }
   __device__ Turn with(Mode mode) const { return {bits + 4 * mode}; }
   __device__ Turn uniform() const { return {warp_uniform(bits)}; }
   __device__ int mode() const { return bits >> 2; }
@@ -79,9 +81,9 @@ struct Turn {
 
 // The rest of what a producer hands to the state warps. Any more would cost Hopper a stage.
 struct ChunkInfo {
-  TokenFactors recall;  // of S·k
-  TokenFactors output;  // of S·q
-  TokenFactors update;  // of what the token writes to the state
+  TokenFactors recall;                           // of S·k
+  TokenFactors output;                           // of S·q
+  TokenFactors update;                           // of what the token writes to the state
   float decays[kDecaysByChannel ? kKeyDim : 1];  // of the state's columns, over the whole chunk
   Turn turn;
   int sequence;
@@ -93,12 +95,8 @@ using StageTiles = conditional<kDecaysByChannel, ChannelTiles, Tiles>;
 // Each stage has a producer warp. More of them hide more latency, and leave each fewer registers.
 constexpr int kMostStages = kIsHopper && kKeyDim <= 128 && !kDecaysByChannel ? 8 : 4;
 constexpr int kStageBytes = sizeof(StageTiles) + sizeof(ChunkInfo) + 24;  // with three barriers
-constexpr int kStagesThatFit = (kSharedLimit - 96) / kStageBytes;  // beside the work item
-#ifdef EXP_STAGES
-constexpr int kStages = EXP_STAGES;
-#else
+constexpr int kStagesThatFit = (kSharedLimit - 96) / kStageBytes;         // beside the work item
 constexpr int kStages = kStagesThatFit < kMostStages ? kStagesThatFit : kMostStages;
-#endif
 constexpr int kThreads = kStateThreads + ceil_div(kStages, 4) * 4 * kLanes;
 
 __device__ __forceinline__ int next_stage(int stage) { return stage + 1 < kStages ? stage + 1 : 0; }

@@ -8,11 +8,7 @@ namespace cubinet::gated_delta_scan {
 
 // Whether they wait for the next stage while their last product runs, and so before they release
 // this one.
-#ifdef EXP_NO_AHEAD
-constexpr bool kLooksAhead = false;
-#else
 constexpr bool kLooksAhead = kIsHopper;
-#endif
 static_assert(kStages > kLooksAhead);
 
 // Gives a warp's rows the state before a sequence's first chunk in the item.
@@ -72,9 +68,11 @@ __device__ __forceinline__ void consume_item(const Params& p, const WorkItem& it
         if (kLooksAhead && !turn.is_last()) next = wait_for_turn(next_stage(stage));
       };
       if (turn.mode() == kPlain) {
-        scan_chunk<HasOutputs, false>(state, tiles[stage], infos[stage], has_values, warp, meanwhile);
+        scan_chunk<HasOutputs, false>(state, tiles[stage], infos[stage], has_values, warp,
+                                      meanwhile);
       } else if (turn.mode() == kRefined) {
-        scan_chunk<HasOutputs, true>(state, tiles[stage], infos[stage], has_values, warp, meanwhile);
+        scan_chunk<HasOutputs, true>(state, tiles[stage], infos[stage], has_values, warp,
+                                     meanwhile);
       }
       if (turn.is_last()) break;
       end.release(stage);

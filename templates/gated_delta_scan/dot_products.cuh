@@ -56,7 +56,7 @@ struct DotProducts {
   static constexpr int kKey = 0, kQuery = 2;  // where a block's two results of each kind start
 
   float blocks[kGroups][kGroups][4]{};  // by row and column; [kKey] is k·k, and [kQuery] q·k
-  float query_squares[kGroups]{};  // only to normalise
+  float query_squares[kGroups]{};       // only to normalise
 
   __device__ Norms norms(const Params& p) const {
     if (!p.normalize_qk) return {1, p.scale};

@@ -12,14 +12,11 @@ namespace cubinet::gated_delta_scan {
 
 // The keys that the state's update multiplies by.
 using UpdateKeyTile = KeyQueryTile;
-__device__ __forceinline__ char* update_keys(Tiles& tiles) {
-  return tiles.keys_and_queries;
-}
+__device__ __forceinline__ char* update_keys(Tiles& tiles) { return tiles.keys_and_queries; }
 
 class Decay {
  public:
-  __device__ Decay(const Params& p, const Slice& slice)
-      : p(p), slice(slice) {}
+  __device__ Decay(const Params& p, const Slice& slice) : p(p), slice(slice) {}
 
   // Starts to load the gate of the lane's token.
   __device__ void load(const Chunk& chunk) {
@@ -32,11 +29,13 @@ class Decay {
   // Leaves A and P in `products`, and the factors in `info`. `beta` and the result are those of the
   // lane's token. The tiles are not read before wait_for_keys().
   template <class Wait>
-  __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info, const Chunk& chunk, float beta,
-                           Wait wait_for_keys) const {
+  __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info,
+                           const Chunk& chunk, float beta, Wait wait_for_keys) const {
     const recurrent::DeltaGates gates = gates_of(p);
     const float log2_decay =
-        lane() < chunk.scanned_tokens ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value()) : 0;
+        lane() < chunk.scanned_tokens
+            ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value())
+            : 0;
     if (log2_decay != log2_decay) beta = log2_decay;  // the sums would hide a NaN
     recurrent::ChunkDecay<kChunk, kLanes> sums;
     sums.append(0, log2_decay);

@@ -1,5 +1,5 @@
-// A producer warp. It has one stage, and so every kStages-th chunk: it loads the chunk, computes all
-// that does not depend on the state, and later stores the outputs.
+// A producer warp. It has one stage, and so every kStages-th chunk: it loads the chunk, computes
+// all that does not depend on the state, and later stores the outputs.
 #pragma once
 
 #include "rescale_keys.cuh"
@@ -28,28 +28,22 @@ __device__ __forceinline__ void produce_item(const Params& p, const WorkItem& it
   while (warp_uniform(chunk.kind != ChunkKind::kEnd)) {
     const bool has_tokens = warp_uniform(chunk.scanned_tokens > 0);
     if (has_tokens) end.start_loads(chunk);
-    if (lane() == 0) info.turn = Turn::of(chunk), info.sequence = chunk.sequence, info.slot = chunk.slot;
+    if (lane() == 0)
+      info.turn = Turn::of(chunk), info.sequence = chunk.sequence, info.slot = chunk.slot;
     Mode mode = chunk.kind == ChunkKind::kScanned ? kEmpty : kPadding;
     if (has_tokens) {
-#ifdef EXP_NO_PREP
-      end.wait_for_keys(chunk), mode = kPlain;
-#else
       const float beta = exists() ? gates_of(p).beta(raw_beta.value()) : 0;
       DotProducts products;
       const Norms norms =
           decay.prepare(products, tiles, info, chunk, beta, [&] { end.wait_for_keys(chunk); });
       if constexpr (is_same<Value, f16>) rescale_keys(tiles, info, exists() ? norms.key : 1);
       mode = write_triangles(products, tiles, item.has_outputs());
-#endif
     }
     if (lane() == 0) info.turn = info.turn.with(mode);
     end.hand_over();
 
     const Chunk done = stashed.get();
     stashed = find_chunk(done, kStages);
-#ifdef EXP_PREFETCH
-    end.prefetch(chunk);
-#endif
     end.wait_until_empty();
     if (item.has_outputs()) end.store_outputs(done);
   }

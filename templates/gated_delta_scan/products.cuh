@@ -136,8 +136,9 @@ struct ValueRows {
 
   __device__ void load(const Tiles& tiles, int warp) {
     const int own = lane();
-    const uint32_t own_smem = shared_address(tiles.values) +
-                              ValueTile::offset(own / 16 * 8 + own % 8, 32 * warp + own / 8 % 2 * 16);
+    const uint32_t own_smem =
+        shared_address(tiles.values) +
+        ValueTile::offset(own / 16 * 8 + own % 8, 32 * warp + own / 8 % 2 * 16);
 #pragma unroll
     for (int i = 0; i < kChunk / 16; ++i) {
       load_matrices_transposed(pairs[i], own_smem + ValueTile::offset(16 * i, 0));

@@ -135,7 +135,8 @@ __device__ __forceinline__ void pass_states(const Params& p, const Slice& slice,
       return *reinterpret_cast<float4*>(cut.row(slice.head, slice.first_row + row) + column);
     };
     float4 own[kShares][2];
-    for_each_run([&](int i, int half, int row, int column) { own[i][half] = in_scratch(row, column); });
+    for_each_run(
+        [&](int i, int half, int row, int column) { own[i][half] = in_scratch(row, column); });
 
     float sums[kShares][8]{};
 #pragma unroll 1

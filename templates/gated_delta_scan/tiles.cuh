@@ -4,7 +4,6 @@
 #pragma once
 
 #include <cubinet/async_copy.cuh>
-#include <cubinet/prefetch.cuh>
 #include <cubinet/shared.cuh>
 
 #include "work_items.cuh"
@@ -15,18 +14,6 @@ struct TileCopier {
   const Params& p;
   const WorkItem& item;
   Tiles& tiles;
-
-  __device__ void prefetch(const Chunk& chunk) const {
-    if (lane() >= chunk.scanned_tokens) return;
-    auto fetch = [](const Rows& rows) {
-      const char* own = rows.first + lane() * rows.token_stride;
-#pragma unroll 1
-      for (int byte = 0; byte < rows.bytes; byte += 128) prefetch_l2(own + byte);
-    };
-    fetch(keys(chunk));
-    if (item.has_outputs()) fetch(queries(chunk));
-    if (item.has_values()) fetch(values(chunk));
-  }
 
   __device__ void start_loads(const Chunk& chunk) const {
     auto copy = [](uint32_t to_smem, const char* vector, bool exists) {

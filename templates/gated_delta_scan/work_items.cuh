@@ -100,9 +100,8 @@ struct WorkItem {
     item.kind = starts_here ? kScan : is_transition ? kTransition : kStateOnly;
     item.slice = is_transition ? Slice{head, nth * kRows, min(kRows, kKeyDim)}
                                : value_slice(head, nth - kTransitionSlices);
-    item.range = {.begin = max(begin, sequence.begin),
-                  .end = end,
-                  .outputs_from = starts_here ? 0 : end};
+    item.range = {
+        .begin = max(begin, sequence.begin), .end = end, .outputs_from = starts_here ? 0 : end};
     return item;
   }
 
@@ -113,7 +112,7 @@ struct WorkItem {
             .cut = cut,
             .slice = value_slice(head, index % kValueSlices),
             .range = {.begin = begin, .end = min(Cut{p, cut + 1}.token(), sequence.end)},
- .is_after_cut = true};
+            .is_after_cut = true};
   }
 
   // A range is no longer than a whole sequence can be, so only its last sequence can be long.

@@ -60,6 +60,7 @@ struct ConsumerEnd {
     wait_for_next(barriers.full(stage), parities, stage);
   }
 
+  // Lets TMA see the outputs that this thread has written.
   __device__ static void publish_outputs() { fence_async_shared(); }
   __device__ void release(int stage) const { barriers.empty(stage).arrive(); }
 };
@@ -70,17 +71,6 @@ struct ProducerEnd {
   int stage;
   TileCopier copier;
   uint32_t parities = 0;
-
-  __device__ void prefetch(const Chunk& chunk) const {
-    if (!is_whole(chunk)) return;
-    const Boxes boxes(copier, chunk);
-    auto fetch = [](uint32_t, const TensorMap& map, const Corner& at) { prefetch_tensor_l2(map, at); };
-    if (detail::is_elected()) {
-      boxes.for_each_of_keys_and_queries(fetch);
-      if (boxes.has_values) boxes.for_each_of_values(copier.p.v_map, fetch);
-    }
-    __syncwarp();
-  }
 
   __device__ void start_loads(const Chunk& chunk) const {
     if (!is_whole(chunk)) {
@@ -121,10 +111,10 @@ struct ProducerEnd {
     if (!is_whole(chunk)) return copier.store_outputs(chunk);
     const Boxes boxes(copier, chunk);
     if (detail::is_elected()) {
-      boxes.for_each_of_values(copier.p.out_map, [](uint32_t from_smem, const TensorMap& map,
-                                                    const Corner& at) {
-        store_tensor(map, at, from_smem);
-      });
+      boxes.for_each_of_values(copier.p.out_map,
+                               [](uint32_t from_smem, const TensorMap& map, const Corner& at) {
+                                 store_tensor(map, at, from_smem);
+                               });
       commit_bulk_stores();
     }
     __syncwarp();

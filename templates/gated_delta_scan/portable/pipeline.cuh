@@ -33,7 +33,6 @@ struct ProducerEnd {
   int stage;
   TileCopier copier;
 
-  __device__ void prefetch(const Chunk& chunk) const { copier.prefetch(chunk); }
   __device__ void start_loads(const Chunk& chunk) const { copier.start_loads(chunk); }
   __device__ void wait_for_keys(const Chunk&) const { copier.finish_loads(); }
   __device__ void hand_over() const { barriers.full(stage).arrive(); }
