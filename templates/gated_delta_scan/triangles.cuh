@@ -13,7 +13,7 @@ namespace cubinet::gated_delta_scan {
 
 // A chunk is refined if the sum of A's squares is above this. Unrelated unit keys give about 4 and
 // equal ones 496. Lower is more accurate for keys that are somewhat alike, and slower.
-constexpr int kMostPlainSquares = 24;
+constexpr int kMostPlainSquares = 16;
 
 __device__ __forceinline__ bool needs_refining(const DotProducts& products) {
   float squares = 0;

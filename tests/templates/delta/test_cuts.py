@@ -96,7 +96,8 @@ def test_one_key_repeated_through_many_pieces(scan, cut_every, beta):
     """Each write undoes most of the last, so the sums of a chunk cancel."""
     cut_every(64)
     call = lasting(256, normalize=True, initial="fp32")
-    call["k"][:], call["g"][:], call["beta"][:] = call["k"][0], 0, beta
+    call["q"][:] = call["k"][:] = call["k"][0]
+    call["g"][:], call["beta"][:] = 0, beta
     check(scan, call)
 
 
