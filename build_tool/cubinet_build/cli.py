@@ -18,6 +18,7 @@ _MODULES = {
     "check": "commands.check",
     "diff": "commands.review",
     "doctor": "commands.machine",
+    "export": "commands.export",
     "list": "commands.review",
     "merge": "commands.ship",
     "new": "commands.new",

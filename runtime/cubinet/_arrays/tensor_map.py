@@ -5,9 +5,9 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._cuda.device import context_for, device_info, is_current
+from .._cuda.device import Device, context_for, device_info, is_current
 from .._cuda.driver import call, cuda
 from .._errors import ArgumentError
 from .interchange import ITEM_BYTES
@@ -25,6 +25,7 @@ _DATA_TYPES = {
 _SWIZZLES = {None: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 
 NO_MAP = bytes(128)
+MAP_ALIGNMENT = 16  # bytes, of an array's address
 
 
 class TensorMap:
@@ -37,22 +38,49 @@ class TensorMap:
 
     def __init__(self, array: Any, *, box: Sequence[int], swizzle: int | None = None) -> None:
         address, (shape, strides, dtype, device, _) = view(array, "array")
-        if dtype not in ITEM_BYTES:
-            raise ArgumentError(
-                f"array's dtype must be one of {', '.join(ITEM_BYTES)}: not {dtype}"
-            )
-        byte_strides = _checked_strides(address, shape, strides, ITEM_BYTES[dtype])
-        box = _checked_box(box, len(shape), ITEM_BYTES[dtype], swizzle)
-        gpu = device_info(device)
-        _require(gpu.capability >= (9, 0), f"tensor maps need sm_90 or later, not {gpu.arch}")
-        box_bytes = math.prod(box) * ITEM_BYTES[dtype]
         _require(
-            box_bytes <= gpu.shared_limit,
-            f"box must fit the {gpu.shared_limit} bytes of shared memory, and takes {box_bytes}",
+            address % MAP_ALIGNMENT == 0,
+            f"array's address must be aligned to {MAP_ALIGNMENT} bytes, not {address:#x}",
         )
+        byte_strides, box = checked_tiling(device_info(device), dtype, shape, strides, box, swizzle)
         self._array = array
         self._device = device
-        self._bytes = encoder(device, dtype, shape, (*byte_strides,), (*box,), swizzle)(address)
+        self._bytes = encoder(device, dtype, shape, byte_strides, box, swizzle)(address)
+
+
+class Encoding(NamedTuple):
+    """What cuTensorMapEncodeTiled takes besides an address. Its axes go from the innermost."""
+
+    data_type: str  # these are the names of the driver's constants
+    swizzle: str
+    shape: tuple[int, ...]
+    byte_strides: tuple[int, ...]
+    box: tuple[int, ...]
+    interleave: str = "CU_TENSOR_MAP_INTERLEAVE_NONE"
+    promotion: str = "CU_TENSOR_MAP_L2_PROMOTION_L2_128B"
+    fill: str = "CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE"
+
+
+def checked_tiling(
+    gpu: Device,
+    dtype: str,
+    shape: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    swizzle: int | None,
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The strides in bytes of all axes but the last, and the box."""
+    if dtype not in ITEM_BYTES:
+        raise ArgumentError(f"array's dtype must be one of {', '.join(ITEM_BYTES)}: not {dtype}")
+    byte_strides = _checked_strides(shape, strides, ITEM_BYTES[dtype])
+    box = _checked_box(box, len(shape), ITEM_BYTES[dtype], swizzle)
+    _require(gpu.capability >= (9, 0), f"tensor maps need sm_90 or later, not {gpu.arch}")
+    box_bytes = math.prod(box) * ITEM_BYTES[dtype]
+    _require(
+        box_bytes <= gpu.shared_limit,
+        f"box must fit the {gpu.shared_limit} bytes of shared memory, and takes {box_bytes}",
+    )
+    return (*byte_strides,), (*box,)
 
 
 def _require(holds: bool, limit: str) -> None:
@@ -60,16 +88,12 @@ def _require(holds: bool, limit: str) -> None:
         raise ArgumentError(limit)
 
 
-def _checked_strides(
-    address: int, shape: Sequence[int], strides: Sequence[int], item_bytes: int
-) -> list[int]:
-    """The strides in bytes of all axes but the last."""
+def _checked_strides(shape: Sequence[int], strides: Sequence[int], item_bytes: int) -> list[int]:
     _require(1 <= len(shape) <= 5, f"array's rank must be from 1 to 5, not {len(shape)}")
     _require(
         all(1 <= extent <= 1 << 32 for extent in shape),
         f"array's extents must be from 1 to 2**32, and its shape is {shape}",
     )
-    _require(address % 16 == 0, f"array's address must be aligned to 16 bytes, not {address:#x}")
     _require(
         strides[-1] == 1 or shape[-1] == 1,
         f"array's last axis must be contiguous, and its stride is {strides[-1]}",
@@ -106,6 +130,23 @@ def _checked_box(box: Any, rank: int, item_bytes: int, swizzle: int | None) -> l
     return extents
 
 
+def encoding(
+    dtype: str,
+    shape: tuple[int, ...],
+    byte_strides: tuple[int, ...],
+    box: tuple[int, ...],
+    swizzle: int | None,
+) -> Encoding:
+    type_name = _DATA_TYPES.get(dtype, f"UINT{8 * ITEM_BYTES[dtype]}")
+    return Encoding(
+        data_type=f"CU_TENSOR_MAP_DATA_TYPE_{type_name}",
+        swizzle=f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[swizzle]}",
+        shape=shape[::-1],
+        byte_strides=byte_strides[::-1] or (0,),  # the driver wants an array even at rank 1
+        box=box[::-1],
+    )
+
+
 @lru_cache(maxsize=256)
 def encoder(
     device: int,
@@ -116,18 +157,17 @@ def encoder(
     swizzle: int | None,
 ) -> Callable[[int], bytes]:
     """From an array's address to its map. It checks nothing."""
-    type_name = _DATA_TYPES.get(dtype, f"UINT{8 * ITEM_BYTES[dtype]}")
-    data_type = getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type_name}")
-    # The driver lists axes from the innermost, and wants an array of strides even at rank 1.
+    tiles = encoding(dtype, shape, byte_strides, box, swizzle)
+    data_type = getattr(cuda.CUtensorMapDataType, tiles.data_type)
     layout = (
-        [cuda.cuuint64_t(extent) for extent in reversed(shape)],
-        [cuda.cuuint64_t(stride) for stride in reversed(byte_strides or [0])],
-        [cuda.cuuint32_t(extent) for extent in reversed(box)],
+        [*map(cuda.cuuint64_t, tiles.shape)],
+        [*map(cuda.cuuint64_t, tiles.byte_strides)],
+        [*map(cuda.cuuint32_t, tiles.box)],
         [cuda.cuuint32_t(1)] * len(shape),
-        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{_SWIZZLES[swizzle]}"),
-        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        getattr(cuda.CUtensorMapInterleave, tiles.interleave),
+        getattr(cuda.CUtensorMapSwizzle, tiles.swizzle),
+        getattr(cuda.CUtensorMapL2promotion, tiles.promotion),
+        getattr(cuda.CUtensorMapFloatOOBfill, tiles.fill),
     )
 
     @lru_cache(maxsize=512)  # an engine has the same addresses in every step, two a layer

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from .call import Call, Facts, Launch
-from .declaration import Argument
+from .declaration import Argument, Input
 
 
 class Definition(NamedTuple):
@@ -21,3 +21,8 @@ class Definition(NamedTuple):
     variant: Callable[[Call], Mapping[str, object] | None]
     # From the call, the facts of the variant's kernels by name, and the GPU's number of SMs.
     plan: Callable[[Call, Mapping[str, Facts], int], Launch]
+
+    @property
+    def arrays(self) -> dict[str, Input]:
+        """The arguments that may be arrays."""
+        return {name: each for name, each in self.arguments.items() if isinstance(each, Input)}

@@ -22,7 +22,7 @@ from .checks import checked_option
 from .declaration import Option, Scale
 from .definition import Definition
 from .plan import Plan, make_plan
-from .tracing import Specialised
+from .tracing import Specialised, Symbolic
 
 _MOST_SETTINGS = 1024
 _MOST_PLANS = 512  # of each setting: an engine has a few hundred batch sizes and table widths
@@ -45,20 +45,28 @@ class _Setting:
         self.guards: tuple[_Guarded, ...] = ()  # the latest first
 
 
+def sort_arguments(
+    definition: Definition, values: Sequence[Any]
+) -> tuple[dict[str, int], dict[str, int]]:
+    """The places among `values` of the arrays that are given, and of the options, by name."""
+    arrays, options = {}, {}
+    for place, (name, declared) in enumerate(definition.arguments.items()):
+        value = values[place]
+        is_number = value is None or isinstance(value, Real | Symbolic)
+        if isinstance(declared, Option) or (isinstance(declared, Scale) and is_number):
+            options[name] = place
+        elif value is not None:
+            arrays[name] = place
+        elif name in definition.required:
+            raise ArgumentError(f"{name} must be an array, not None")
+    return arrays, options
+
+
 class Lookup:
     """The plans of an operation's calls whose arguments have the same Python types."""
 
     def __init__(self, definition: Definition, values: Sequence[Any]) -> None:
-        arrays, options = {}, {}  # the places of the values, by name
-        for place, (name, declared) in enumerate(definition.arguments.items()):
-            value = values[place]
-            is_number = value is None or isinstance(value, Real)
-            if isinstance(declared, Option) or (isinstance(declared, Scale) and is_number):
-                options[name] = place
-            elif value is not None:
-                arrays[name] = place
-            elif name in definition.required:
-                raise ArgumentError(f"{name} must be an array, not None")
+        arrays, options = sort_arguments(definition, values)
         self._arrays_of = picker([*arrays.values()])
         self._options_of = picker([*options.values()])
         self._declared_options = [(name, definition.arguments[name]) for name in options]

@@ -19,7 +19,7 @@ from .._loader.recording import RECORDINGS, note
 from .._loader.scratch import SCRATCH_SIZES
 from .call import Array, Call, Launch
 from .checks import alignment, check_arrays, check_combination, is_written, memory_of
-from .declaration import Input, Option, Result
+from .declaration import Option, Result
 from .definition import Definition
 from .overlap import same_elements, share_memory, span
 from .tracing import fixed, untraced, where
@@ -104,6 +104,29 @@ class Plan(NamedTuple):
             )
 
 
+def checked_call(
+    definition: Definition, layouts: Mapping[str, Layout], options: dict[str, Any]
+) -> tuple[Call, set[str]]:
+    """The call, if it is valid, and the names of the arguments that count as given."""
+    for name, each in definition.arguments.items():
+        if isinstance(each, Option) and each.is_flag:
+            options[name] = fixed(options[name])
+    given = {*layouts, *(n for n, v in options.items() if v is not None and v is not False)}
+    check_combination(definition.arguments, given)
+    call = check_arrays(definition.arrays, definition.varying, layouts, options, given)
+    definition.check(call)
+    return call, given
+
+
+def alignments(definition: Definition, call: Call) -> tuple[int, ...]:
+    """In bytes, of the address of each of the call's arrays."""
+    declared = definition.arrays
+    return tuple(
+        alignment(memory_of(declared[name], len(shape), call.sizes), dtype)
+        for name, (shape, _, dtype) in call.arrays.items()
+    )
+
+
 def make_plan(
     definition: Definition,
     array_names: Sequence[str],
@@ -113,16 +136,9 @@ def make_plan(
     option_values: tuple[Any, ...],
 ) -> Plan:
     """Checks a call and plans it. The numbers in `layouts` and `option_values` may be traced."""
-    declared = {n: each for n, each in definition.arguments.items() if isinstance(each, Input)}
+    declared = definition.arrays
     options = dict(zip(option_names, option_values, strict=True))
-    for name, each in definition.arguments.items():
-        if isinstance(each, Option) and each.is_flag:
-            options[name] = fixed(options[name])
-    given = {*array_names, *(n for n, v in options.items() if v is not None and v is not False)}
-    check_combination(definition.arguments, given)
-    by_name = dict(zip(array_names, layouts, strict=True))
-    call = check_arrays(declared, definition.varying, by_name, options, given)
-    definition.check(call)
+    call, given = checked_call(definition, dict(zip(array_names, layouts, strict=True)), options)
 
     names, device = tuple(call.arrays), fixed(layouts[0][3])
     aliases = (
@@ -134,10 +150,7 @@ def make_plan(
     form = Form(
         device=device,
         names=names,
-        alignments=tuple(
-            alignment(memory_of(declared[name], len(shape), call.sizes), dtype)
-            for name, (shape, _, dtype) in call.arrays.items()
-        ),
+        alignments=alignments(definition, call),
         aliases=frozenset(aliases),
         results_of=picker([*map(names.index, results)]),
         workspace=names.index("workspace") if "workspace" in names else None,

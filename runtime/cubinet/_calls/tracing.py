@@ -7,6 +7,9 @@ a function that gives the same result for all arguments that pass the guards.
 Each branch taken on a size is a recording of its own. So planning functions write `where`,
 `minimum` and `maximum` for conditions that change from step to step, or put them in a function that
 is `untraced`. On plain numbers these all do the plain thing.
+
+`cubinet export` runs the same functions on `Symbolic` numbers of its own, which have only bounds.
+It follows every branch, also inside what is `untraced`, and stops only at what is `tabulated`.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -22,6 +25,32 @@ T = TypeVar("T")
 Number = TypeVar("Number", int, float)
 
 _MOST_RECORDINGS = 32  # of one function. They are tried in turn, the latest first.
+
+
+class Symbolic:
+    """What a planning function may be given in place of a number. It has an integer's operators."""
+
+    __slots__ = ()
+
+    def extremes(self) -> tuple[Any, Any]:
+        """The least and the greatest value that it may have."""
+        raise NotImplementedError
+
+    def fix(self) -> Any:
+        """Does `fixed`."""
+        raise NotImplementedError
+
+    def choose(self, then: Any, otherwise: Any) -> Any:
+        """Does `where`, as its condition."""
+        raise NotImplementedError
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """Calls an `untraced` function, among whose arguments it is."""
+        raise NotImplementedError
+
+    def look_up(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """The same for a `tabulated` one."""
+        return self.call(function, arguments)
 
 
 def _arithmetic(symbol: str, compute: Callable[[Any, Any], Any], neutral: object = None) -> Any:
@@ -40,7 +69,7 @@ def _arithmetic(symbol: str, compute: Callable[[Any, Any], Any], neutral: object
     return forward, reflected
 
 
-class Traced:
+class Traced(Symbolic):
     """A value, and the expression that gave it: `template` formatted with `operands`."""
 
     __slots__ = ("name", "operands", "recording", "template", "value")
@@ -81,21 +110,32 @@ class Traced:
     def __repr__(self) -> str:
         return repr(self.value)  # for the message of an error, which ends the recording
 
+    def fix(self) -> Any:
+        self.recording.step("if {0} != {1}: return", None, self, self.value)
+        return self.value
+
+    def choose(self, then: Any, otherwise: Any) -> Any:
+        template = "({1} if {0} else {2})"
+        return _apply(template, lambda c, a, b: a if c else b, self, then, otherwise)
+
+    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        template = "{0}(" + ", ".join(f"{{{n + 1}}}" for n in range(len(arguments))) + ")"
+        result = _apply(template, operator.call, function, *arguments)
+        if not isinstance(result.value, tuple):
+            return result
+        items = (_apply("{0}[{1}]", operator.getitem, result, n) for n in range(len(result.value)))
+        return tuple.__new__(type(result.value), items)
+
 
 def fixed(value: Any) -> Any:
     """The plain value. A recording then serves only calls in which it is the same."""
-    if not isinstance(value, Traced):
-        return value
-    value.recording.step("if {0} != {1}: return", None, value, value.value)
-    return value.value
+    return value.fix() if isinstance(value, Symbolic) else value
 
 
 def where(condition: object, then: T, otherwise: T) -> T:
-    if not isinstance(condition, Traced):
+    if not isinstance(condition, Symbolic):
         return then if condition else otherwise
-    chosen: T = _apply(
-        "({1} if {0} else {2})", lambda c, a, b: a if c else b, condition, then, otherwise
-    )
+    chosen: T = condition.choose(then, otherwise)
     return chosen
 
 
@@ -119,15 +159,30 @@ def untraced(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        template = "{0}(" + ", ".join(f"{{{n + 1}}}" for n in range(len(arguments))) + ")"
-        result = _apply(template, operator.call, function, *arguments)
-        if isinstance(result, Traced) and isinstance(result.value, tuple):
-            items = (
-                _apply("{0}[{1}]", operator.getitem, result, n) for n in range(len(result.value))
-            )
-            result = tuple.__new__(type(result.value), items)
-        returned: T = result
-        return returned
+        if not (leaves := _leaves(arguments)):
+            return function(*arguments, **keywords)
+        result: T = leaves[0].call(function, arguments)
+        return result
+
+    return call
+
+
+def tabulated(function: Callable[..., T]) -> Callable[..., T]:
+    """`untraced` and cached, for a search whose arguments take few values.
+
+    An export has a table of its results.
+    """
+    cached = lru_cache(maxsize=4096)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> T:
+        try:
+            return cached(*arguments)
+        except TypeError:  # a symbolic number has no hash
+            if not (leaves := _leaves(arguments)):
+                raise
+        result: T = leaves[0].look_up(function, arguments)
+        return result
 
     return call
 
@@ -226,10 +281,10 @@ def _apply(template: str, compute: Callable[..., Any], *operands: Any) -> Any:
     return leaves[0].recording.step(template, value, *operands) if leaves else value
 
 
-def _leaves(value: Any) -> list[Traced]:
+def _leaves(value: Any) -> list[Any]:
     if isinstance(value, tuple):
         return [leaf for item in value for leaf in _leaves(item)]
-    return [value] if isinstance(value, Traced) else []
+    return [value] if isinstance(value, Symbolic) else []
 
 
 def _plain(value: Any) -> Any:

@@ -3,7 +3,7 @@
 import itertools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -93,14 +93,7 @@ class Catalog:
         variant, line = self._variant(family, axes or {}, device)
         if RECORDINGS:
             note(line)
-        kernels = variant.kernels
-        if name is None and len(kernels) == 1:
-            (name,) = kernels
-        if name is None or name not in kernels:
-            raise ArgumentError(
-                f"name must be one of {family}'s kernels ({', '.join(kernels)}), not {name!r}"
-            )
-        return kernels[name]
+        return variant.kernels[kernel_name(family, variant.kernels, name)]
 
     def preload(self, *, device: int | None = None) -> None:
         """Checks and loads all that would be selected for `device`, by default the current one."""
@@ -123,13 +116,16 @@ class Catalog:
         except (AttributeError, TypeError):
             raise ArgumentError(f"axes must map names to single values, not {axes!r}") from None
         request = self._request(family, axes, device)
+        loaded, line = self._load(self._select(request), device), trace_line(request, found=True)
+        loaded.trace_lines.add(line)
+        return self._by_request.setdefault(key, (loaded, line))
+
+    def _select(self, request: Request) -> Variant:
         variant = select(self._index, request)
         if variant is None:
             note(trace_line(request, found=False))
             raise miss(self._index, self._folder, request)
-        loaded, line = self._load(variant, device), trace_line(request, found=True)
-        loaded.trace_lines.add(line)
-        return self._by_request.setdefault(key, (loaded, line))
+        return variant
 
     def _request(self, family: str, axes: Mapping[str, object], device: int) -> Request:
         gpu = device_info(device)
@@ -166,6 +162,16 @@ class Catalog:
                 }
             self._by_name.setdefault(key, LoadedVariant(kernels, lines))
         return self._by_name[key]
+
+
+def kernel_name(family: str, kernels: Collection[str], name: str | None) -> str:
+    if name is None and len(kernels) == 1:
+        (name,) = kernels
+    if name is None or name not in kernels:
+        raise ArgumentError(
+            f"name must be one of {family}'s kernels ({', '.join(kernels)}), not {name!r}"
+        )
+    return name
 
 
 def check_catalog(catalog: object) -> None:

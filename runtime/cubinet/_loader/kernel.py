@@ -13,7 +13,7 @@ from .._arrays.tensor_map import TensorMap
 from .._cuda.device import context_for, device_info
 from .._cuda.driver import call, cuda, relaxed_capture
 from .._errors import ArgumentError
-from .._format.manifest import POINTER_DTYPES, SCALAR_CODES, TENSOR_MAP, KernelInfo, Variant
+from .._format.manifest import POINTER_DTYPES, SCALAR_CODES, TENSOR_MAP, KernelInfo, Parameter, Variant
 from .._format.selection import obstacle
 from .launch import Grid, PreparedLaunch, checked_grid
 from .parameters import SCRATCH, Packer, check_ranges
@@ -48,7 +48,7 @@ class Kernel:
         self._launches: dict[int, tuple[PreparedLaunch, list[bytes]]] = {}
         self._trace_lines = trace_lines
 
-        given = [p for p in info.parameters if not (p.name == SCRATCH and info.scratch_bytes)]
+        given = given_parameters(info)
         self._names = [p.name for p in given]
         self._pointers = [
             (p.name, POINTER_DTYPES[p.type], not p.type.startswith("const"))
@@ -58,7 +58,7 @@ class Kernel:
         self._wide_integers = [p.name for p in given if p.type in ("i64", "u64")]
         self._maps = [p.name for p in given if p.type == TENSOR_MAP]
         self._scalar_parameters = [p for p in given if p.type in SCALAR_CODES]
-        self._scalars = [(p.name, _PYTHON_TYPES.get(p.type, int)) for p in self._scalar_parameters]
+        self._scalars = [(p.name, python_type(p)) for p in self._scalar_parameters]
 
     def __repr__(self) -> str:
         return f"<cubinet.Kernel {self.name} of {self._variant.name}>"
@@ -104,7 +104,7 @@ class Kernel:
                 values.append(value._bytes)
             for name, kind in self._scalars:
                 value = args[name]
-                values.append(value if type(value) is kind else _scalar(value, kind, name))
+                values.append(value if type(value) is kind else checked_scalar(value, kind, name))
         except (KeyError, TypeError):
             if isinstance(args, Mapping) and args.keys() == set(self._names):
                 raise
@@ -175,13 +175,26 @@ class Kernel:
     def _wrong_names(self, args: object) -> ArgumentError:
         if not isinstance(args, Mapping):
             return _wrong_type("args", "a mapping from parameter names to values", args)
-        faults = [f"{name} is missing" for name in self._names if name not in args]
-        faults += [f"{name} is unknown" for name in args if name not in self._names]
-        takes = ", ".join(self._names) or "no arguments"
-        return ArgumentError(f"{'; '.join(faults)}: {self.name} takes {takes}")
+        return wrong_names(self.name, self._names, args)
 
 
-def _scalar(value: Any, kind: type, name: str) -> Any:
+def given_parameters(info: KernelInfo) -> list[Parameter]:
+    """Those that a caller gives."""
+    return [p for p in info.parameters if not (p.name == SCRATCH and info.scratch_bytes)]
+
+
+def wrong_names(kernel: str, names: Collection[str], args: Collection[str]) -> ArgumentError:
+    faults = [f"{name} is missing" for name in names if name not in args]
+    faults += [f"{name} is unknown" for name in args if name not in names]
+    takes = ", ".join(names) or "no arguments"
+    return ArgumentError(f"{'; '.join(faults)}: {kernel} takes {takes}")
+
+
+def python_type(scalar: Parameter) -> type:
+    return _PYTHON_TYPES.get(scalar.type, int)
+
+
+def checked_scalar(value: Any, kind: type, name: str) -> Any:
     """Takes NumPy's scalars too, and an integer for a float; nothing that could lose meaning."""
     if kind is bool:
         if type(value).__name__ not in ("bool", "bool_"):

@@ -129,7 +129,12 @@ def checked_grid(grid: Any, info: KernelInfo) -> tuple[int, ...]:
         extents = []
     if not 1 <= len(extents) <= 3:
         raise ArgumentError(f"grid must be one, two or three integers, not {grid!r}")
-    extents += [1] * (3 - len(extents))
+    return checked_extents(extents, info)
+
+
+def checked_extents(given: Sequence[int], info: KernelInfo) -> tuple[int, ...]:
+    """All three of a grid."""
+    extents = (*given, 1, 1)[:3]
     for axis, extent, limit, step in zip("xyz", extents, _GRID_LIMITS, info.cluster, strict=True):
         if not 1 <= extent <= limit:
             raise ArgumentError(f"grid's {axis} must be from 1 to {limit}, not {extent}")
@@ -138,4 +143,4 @@ def checked_grid(grid: Any, info: KernelInfo) -> tuple[int, ...]:
                 f"grid's {axis} must be a multiple of {step}, not {extent}: "
                 f"{info.name} runs in clusters of {info.cluster} blocks"
             )
-    return tuple(extents)
+    return extents

@@ -73,5 +73,8 @@ def check_ranges(parameters: Sequence[Parameter], values: Mapping[str, object]) 
         try:
             struct.pack(f"<{_CODES[parameter.type]}", value)
         except (struct.error, OverflowError):
-            message = f"{parameter.name} is out of range: {parameter.type} cannot hold {value}"
-            raise ArgumentError(message) from None
+            raise out_of_range(parameter, value) from None
+
+
+def out_of_range(parameter: Parameter, value: object) -> ArgumentError:
+    return ArgumentError(f"{parameter.name} is out of range: {parameter.type} cannot hold {value}")

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from functools import lru_cache
 from itertools import pairwise
+from math import floor
 from typing import Any, NamedTuple
 
-from ..._calls.tracing import ceil_div
+from ..._calls.tracing import ceil_div, tabulated
 
 # Costs, in units of one chunk's time. Too low, and short sequences are cut to no gain; too high,
 # and SMs stand idle.
@@ -105,13 +105,13 @@ def _rounded(batch: Batch) -> tuple[int, int]:
     return sequences * (_round_up(-(-length // size)) * size - is_off_grid), sequences
 
 
-@lru_cache(maxsize=4096)
+@tabulated
 def _round_up(size: int) -> int:
     step = 1 << max(size.bit_length() - _LEADING_BITS, 0)
     return ceil_div(size, step) * step
 
 
-@lru_cache(maxsize=4096)
+@tabulated
 def _best_way(tokens: int, sequences: int, rest: tuple[Any, ...]) -> Way:
     batch = Batch(tokens, sequences, *rest)
 
@@ -153,7 +153,7 @@ def _recomputed(batch: Batch, guess: int) -> Ranges:
         ideal = chunks * (1 - shrink) / (1 - shrink**total)
     else:  # or a whole sequence
         ideal = (chunks + (total - 1) * batch.state_only_cost(chunks)) / total
-    first = int(ideal) + guess % 2
+    first = floor(ideal) + guess % 2
     each = max(round(first - batch.state_only_cost(first)), ceil_div(chunks - first, total - 1))
     return _in_chunks(batch, first, each, Boundaries.RECOMPUTED)
 

@@ -3,11 +3,10 @@
 It depends on shapes, never on offsets. docs/delta-design.md explains ranges and cuts.
 """
 
-from functools import lru_cache
-from math import isqrt
+from math import isqrt, trunc
 from typing import NamedTuple
 
-from ..._calls.tracing import ceil_div
+from ..._calls.tracing import ceil_div, tabulated
 from .._states import MAX_TOKENS
 
 # Costs, in units of the time of one chunk in a full block. Too low, and short sequences are cut to
@@ -21,6 +20,8 @@ _LEAST_ROWS = 64
 # Batches that agree in this many leading bits of their sizes get the same number of cuts. More would
 # choose a little better, and have more new sizes pay for the choice.
 _LEADING_BITS = 4
+
+_isqrt = tabulated(isqrt)
 
 
 class Blocks(NamedTuple):
@@ -76,7 +77,7 @@ def choose_split(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) -
     if cuts := _best_cuts(_rounded_up(chunks), blocks):
         # A sequence is cut if it would take longer alone than all the axis does when cut.
         cost, first, spacing = _pieces(chunks, cuts, blocks)
-        longest = size * int((cost - _ITEM_COST) / (_HALF_ROWS_COST if halves else 1))
+        longest = size * trunc((cost - _ITEM_COST) / (_HALF_ROWS_COST if halves else 1))
         if longest < (tokens if is_packed else tokens // sequences):
             each, cuts = min(each, longest), ceil_div(chunks - first, spacing)
             ranges = ceil_div(tokens, each)
@@ -88,7 +89,7 @@ def _range_tokens(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) 
     """Each wave of blocks costs a start of the pipeline, and the last leaves SMs idle for up to a
     range's time. The sum of the two is least at a square root."""
     chunks = ceil_div(tokens, blocks.chunk_tokens) + sequences // 2
-    waves = max(isqrt(chunks * blocks.for_states // (blocks.sm_count * _ITEM_COST)), 1)
+    waves = max(_isqrt(chunks * blocks.for_states // (blocks.sm_count * _ITEM_COST)), 1)
     wanted = max(waves * blocks.sm_count // blocks.for_states, 1)
     if is_packed:  # with twice as many ranges as sequences, few of those share one
         return ceil_div(tokens, min(wanted, 2 * sequences - 1))
@@ -100,7 +101,7 @@ def _rounded_up(size: int) -> int:
     return ceil_div(size, step) * step
 
 
-@lru_cache(maxsize=4096)
+@tabulated
 def _best_cuts(chunks: int, blocks: Blocks) -> int:
     """At most as many as let all the pieces after them run at once. One cut gains nothing."""
     most = min(blocks.sm_count // blocks.for_states, blocks.most_cuts, chunks // 2)
@@ -113,7 +114,7 @@ def _pieces(chunks: int, cuts: int, blocks: Blocks) -> _Pieces:
     passes = (cuts - 1) * (blocks.for_states + blocks.for_transitions)
     waves = ceil_div(passes, blocks.sm_count - blocks.for_states)
     ideal = (chunks - (waves - 1) * _ITEM_COST) / (cuts + waves * _STATE_ONLY_COST)
-    each = max(int(ideal) + 1, 1)
+    each = max(trunc(ideal) + 1, 1)
     first = max(chunks - cuts * each, 1)
     first_round = max(first + _ITEM_COST, waves * (_STATE_ONLY_COST * each + _ITEM_COST))
     return _Pieces(first_round + _PASSING_COST * cuts + each + 2 * _ITEM_COST, first, each)

@@ -1,0 +1,1 @@
+"""Runs Python on numbers that have only bounds, and gives its results as expressions of them."""
