@@ -61,13 +61,13 @@ library.add(
 
 def mamba(rows: Size) -> dict[str, Any]:
     return {
-        "x": Array("bf16", rows, 80, 64),
-        "dt": Array("bf16", rows, 80),
-        "A": Array("fp32", 80),
+        "x": Array("bf16", rows, 64, 80),
+        "dt": Array("bf16", rows, 64),
+        "A": Array("fp32", 64),
         "B": Array("bf16", rows, 1, 128),
         "C": Array("bf16", rows, 1, 128),
         "dt_softplus": True,
-        "states": Array("fp32", slots, 80, 64, 128),
+        "states": Array("fp32", slots, 64, 80, 128),
     }
 
 

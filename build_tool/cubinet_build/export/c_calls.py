@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from cubinet import ArgumentError
@@ -14,7 +14,7 @@ from .c_steps import Steps, Tables, literal
 from .description import FIXED_PARAMETERS
 from .freezing import Function
 from .names import comment_text, string_literal, unused_name
-from .symbolic.expressions import Node, Value, apply, is_float, text_of
+from .symbolic.expressions import Node, Value, apply, bounds_of, is_float, text_of
 from .symbolic.outcomes import Failure
 
 
@@ -139,7 +139,8 @@ def _scalar(at: str, parameter: Parameter, text: str) -> str:
 
 
 def _has_elements(shape: Sequence[Value]) -> Value:
-    return reduce(lambda a, b: apply("&", a, b), (apply("<", 0, size) for size in shape), 1)
+    open_sizes = [size for size in shape if bounds_of(size)[0] <= 0]
+    return apply("<", 0, reduce(partial(apply, "min"), open_sizes)) if open_sizes else 1
 
 
 def _refusal(message: Sequence[Any], steps: Steps) -> str:

@@ -20,7 +20,7 @@ Point = dict[Node, Any]
 Polynomial = dict[tuple[Node, ...], int]  # the coefficient of each product of nodes
 
 _SAMPLES = 512
-_MOST_BOXES = 150  # more would prune a few more dead branches, and slow every export
+_MOST_STEPS = 1500  # of one search. More would prune a few more dead branches, and slow every export
 
 
 def may_hold(new: Condition, earlier: Sequence[Condition]) -> bool:
@@ -68,9 +68,10 @@ def _samples(node: Node) -> list[Any]:
 def _search(conditions: tuple[Condition, ...]) -> tuple[bool, Point | None]:
     """Whether they may hold, and a point at which they do if it found one."""
     pending = [{each: each.bounds for each in variables_of(node for node, _ in conditions)}]
-    for _ in range(_MOST_BOXES):
-        if not pending:
-            return False, None
+    steps = 0
+    while pending:
+        if steps > _MOST_STEPS:
+            return True, None
         box, undecided = _Box(ranges := pending.pop()), []
         for node, wanted in conditions:
             if (truth := truth_of(box.bounds(node))) is None:
@@ -81,9 +82,10 @@ def _search(conditions: tuple[Condition, ...]) -> tuple[bool, Point | None]:
             if not undecided:
                 return True, {variable: most for variable, (_, most) in ranges.items()}
             if not (halves := _halves(ranges, undecided[0])):
-                break
+                return True, None
             pending += halves
-    return True, None
+        steps += box.steps
+    return False, None
 
 
 def _halves(ranges: dict[Node, Bounds], node: Node) -> list[dict[Node, Bounds]]:
@@ -109,6 +111,7 @@ class _Box:
     they are compared, because strides differ from the sums of their axes' spans by constants."""
 
     def __init__(self, ranges: Mapping[Node, Bounds]) -> None:
+        self.steps = 1  # how much work it has done
         self._bounds = dict(ranges)
         self._polynomials: dict[Node, Polynomial] = {}
 
@@ -121,10 +124,11 @@ class _Box:
 
     def _bounds_of_step(self, node: Node) -> Bounds:
         assert node.operator
+        self.steps += 1
         if (chosen := self._chosen(node)) is not None:
             return self.bounds(chosen)
         least, most = bounds_from(node.operator, [*map(self.bounds, node.operands)])
-        if least < most and not any(map(is_float, node.operands)):
+        if least < most and node.name in ("<", "==", "%") and not is_float(node.operands[0]):
             match node.name, node.operands:
                 case "<" | "==", (a, b):
                     difference = _sum(self._polynomial(a), self._polynomial(b), -1)
