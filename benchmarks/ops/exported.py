@@ -88,4 +88,6 @@ class Exported:
             (ctypes.c_double if is_float(each) else ctypes.c_int64)(sizes[each.name])
             for each in function.variables
         )
-        return int(self[name](self.kernels, ctypes.c_void_p(stream), *pointers, *numbers, workspace))
+        return int(
+            self[name](self.kernels, ctypes.c_void_p(stream), *pointers, *numbers, workspace)
+        )

@@ -99,5 +99,7 @@ for layer, scan, step in [
     (conv, cubinet.causal_conv, cubinet.causal_conv_step),
 ]:
     name = layer.__name__
-    library.add(f"{name}_scan", scan, **layer(tokens), state_slots=per_sequence, cu_seq_lens=offsets)
+    library.add(
+        f"{name}_scan", scan, **layer(tokens), state_slots=per_sequence, cu_seq_lens=offsets
+    )
     library.add(f"{name}_step", step, **layer(batch), state_slots=per_sequence)

@@ -34,6 +34,7 @@ __all__ = [
     "WORKSPACE_ALIGNMENT",
     "Address",
     "Array",
+    "Encoding",
     "Launch",
     "Operand",
     "Plan",
@@ -60,7 +61,9 @@ class Array:
         self.dtype, self.shape = dtype, _integers("shape", shape)
         if any(min(_extremes(size)) < 0 for size in self.shape):
             raise ArgumentError(f"shape cannot have a negative size, as {list(shape)} can")
-        self.strides = _integers("strides", dense_strides(self.shape) if strides is None else strides)
+        self.strides = _integers(
+            "strides", dense_strides(self.shape) if strides is None else strides
+        )
         if len(self.strides) != len(shape):
             raise ArgumentError(f"strides must be {len(shape)}, one an axis, not {strides}")
 
@@ -125,11 +128,15 @@ class Planner:
         names = sort_arguments(definition, [*map(bound.get, definition.arguments)])
         arrays = {name: _of_type(Array, name, bound[name]) for name in names[0]}
         layouts = {name: (a.shape, a.strides, a.dtype, 0, False) for name, a in arrays.items()}
-        options = {name: _option(name, definition.arguments[name], bound[name]) for name in names[1]}
+        options = {
+            name: _option(name, definition.arguments[name], bound[name]) for name in names[1]
+        }
         call, given = checked_call(definition, layouts, options)
 
         operands = {}
-        for (name, made), least in zip(call.arrays.items(), alignments(definition, call), strict=True):
+        for (name, made), least in zip(
+            call.arrays.items(), alignments(definition, call), strict=True
+        ):
             array = arrays.get(name) or Array(made.dtype, *made.shape)
             operands[name] = _operand(array, least, is_written(definition.arrays[name], given))
         in_order = {name: operands[name] for name in arguments if name in arrays}
@@ -166,7 +173,9 @@ class Planner:
             elif value is not None:
                 dtype = _of_type(Array, key, value).dtype
                 if POINTER_DTYPES[kind] not in (None, dtype):
-                    raise ArgumentError(f"{key} must have dtype {POINTER_DTYPES[kind]}, not {dtype}")
+                    raise ArgumentError(
+                        f"{key} must have dtype {POINTER_DTYPES[kind]}, not {dtype}"
+                    )
                 operands[key] = _operand(value, ITEM_BYTES[dtype], not kind.startswith("const"))
                 value = Address(key)
             arguments[key] = value

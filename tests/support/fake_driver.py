@@ -66,6 +66,7 @@ def argument_block(extra):
 class FakeDriver:
     def __init__(self):
         self.capabilities = [(9, 0)]
+        self.sm_count = 132
         self.version = 13000
         self.CUDA_VERSION = 12090  # of the bindings, whichever are installed
         self.signatures = {}  # parameters by kernel name, or by that and the cubin
@@ -130,7 +131,7 @@ class FakeDriver:
         return OK, {
             "COMPUTE_CAPABILITY_MAJOR": capability[0],
             "COMPUTE_CAPABILITY_MINOR": capability[1],
-            "MULTIPROCESSOR_COUNT": 132,
+            "MULTIPROCESSOR_COUNT": self.sm_count,
             "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": SHARED_KIB.get(capability, 99) << 10,
         }[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
 

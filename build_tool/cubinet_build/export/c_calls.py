@@ -8,7 +8,7 @@ from typing import Any
 
 from cubinet import ArgumentError
 from cubinet._format.manifest import SCALAR_CODES, Parameter
-from cubinet.planning import Address, Launch, Plan
+from cubinet.planning import Address, Encoding, Launch, Plan
 
 from .c_steps import Steps, Tables, literal
 from .description import FIXED_PARAMETERS
@@ -98,7 +98,7 @@ class CallWriter:
             if parameter.name not in arguments:
                 statement = f"put({at}, 8, {scratch} != 0 ? (int64_t)workspace.address : 0);"
             elif isinstance(value, Address) and value.encoding:
-                yield from self._tensor_map(at, value, steps)
+                yield from self._tensor_map(at, value.operand, value.encoding, steps)
                 continue
             elif isinstance(value, Address):
                 statement = f"put({at}, 8, (int64_t){self._pointers[value.operand]});"
@@ -109,20 +109,20 @@ class CallWriter:
             yield f"{statement} /* {comment_text(parameter.name)} */"
         number = self._kernels.index((variant.digest, kernel.name))
         yield f"const int64_t grid[] = {{{', '.join(map(steps.text, grid))}}};"
-        yield f"return launch(call, kernels, {number}, stream, grid, block, {size}, workspace, {scratch});"
+        what = f"{number}, stream, grid, block, {size}"
+        yield f"return launch(call, kernels, {what}, workspace, {scratch});"
 
-    def _tensor_map(self, at: str, address: Address, steps: Steps) -> Iterator[str]:
-        assert (tiles := address.encoding)
+    def _tensor_map(self, at: str, operand: str, tiles: Encoding, steps: Steps) -> Iterator[str]:
         lists = {"shape": tiles.shape, "strides": tiles.byte_strides, "box": tiles.box}
         yield from steps.work_out(value for values in lists.values() for value in values)
-        yield f"{{ /* a tensor map of {self._labels[address.operand]} */"
+        yield f"{{ /* a tensor map of {self._labels[operand]} */"
         for name, values in lists.items():
             kind = "cuuint32_t" if name == "box" else "cuuint64_t"
             items = (f"({kind})" * isinstance(each, Node) + steps.text(each) for each in values)
             yield f"  const {kind} {name}[] = {{{', '.join(items)}}};"
-        pointer = self._pointers[address.operand]
-        yield f"  TRY(encode({at}, {tiles.data_type}, {len(tiles.shape)}, {pointer}, shape, strides, box,"
-        yield f"             {tiles.interleave}, {tiles.swizzle},"
+        address = self._pointers[operand]
+        yield f"  TRY(encode({at}, {tiles.data_type}, {len(tiles.shape)}, {address},"
+        yield f"             shape, strides, box, {tiles.interleave}, {tiles.swizzle},"
         yield f"             {tiles.promotion}, {tiles.fill}));"
         yield "}"
 

@@ -88,7 +88,7 @@ class Library:
         self.calls: dict[str, OperationCall | KernelCall] = {}
 
     def add(self, name: str, operation: Callable[..., Any], /, **arguments: Any) -> None:
-        """Adds a call of an operation, such as `cubinet.append_kv`, with `Array`s for its arrays."""
+        """Adds a call of an operation, such as `cubinet.append_kv`, on `Array`s."""
         self.calls[self._new_name(name)] = OperationCall(operation, arguments)
 
     def kernel(

@@ -131,7 +131,9 @@ def _failure_text(
     point = example(leaf.conditions, variables)
     if point is None and (cause.kind is ArgumentError or not issubclass(cause.kind, Error)):
         return None
-    parts = (value_at(each, point) if point and isinstance(each, Node) else each for each in message)
+    parts = (
+        value_at(each, point) if point and isinstance(each, Node) else each for each in message
+    )
     cause.error.args = ("".join(text_of(p) if isinstance(p, Node) else str(p) for p in parts),)
     file = call.describe.__code__.co_filename if isinstance(call, KernelCall) else ""
     text = located(cause.error, file)

@@ -10,9 +10,9 @@ _KEYWORDS = """
     alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char char16_t
     char32_t char8_t class co_await co_return co_yield compl complex concept const const_cast
     consteval constexpr constinit continue decltype default delete do double dynamic_cast else enum
-    errno explicit export extern false float for friend goto if inline int int64_t linux long mutable
-    namespace new noexcept noreturn not not_eq nullptr operator or or_eq private protected public
-    register reinterpret_cast requires restrict return short signed size_t sizeof static
+    errno explicit export extern false float for friend goto if inline int int64_t linux long
+    mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq private protected
+    public register reinterpret_cast requires restrict return short signed size_t sizeof static
     static_assert static_cast stderr stdin stdout struct switch template this thread_local throw
     true try typedef typeid typename typeof union unix unsigned using virtual void volatile wchar_t
     while xor xor_eq

@@ -13,7 +13,14 @@ from .._arrays.tensor_map import TensorMap
 from .._cuda.device import context_for, device_info
 from .._cuda.driver import call, cuda, relaxed_capture
 from .._errors import ArgumentError
-from .._format.manifest import POINTER_DTYPES, SCALAR_CODES, TENSOR_MAP, KernelInfo, Parameter, Variant
+from .._format.manifest import (
+    POINTER_DTYPES,
+    SCALAR_CODES,
+    TENSOR_MAP,
+    KernelInfo,
+    Parameter,
+    Variant,
+)
 from .._format.selection import obstacle
 from .launch import Grid, PreparedLaunch, checked_grid
 from .parameters import SCRATCH, Packer, check_ranges

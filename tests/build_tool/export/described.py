@@ -13,7 +13,11 @@ VARIANTS = LAYER_VARIANTS | {"decode_attention": [*LAYER_VARIANTS["decode_attent
 batch, length, tokens = Size("batch", 48), Size("length", 9000), Size("tokens", 70_000)
 pages, width, slots = Size("pages", 100_000), Size("width", 512), Size("slots", 300)
 drafts = Size("drafts", 70)
-lengths, offsets, table = Array("int32", batch), Array("int32", batch + 1), Array("int32", batch, width)
+lengths, offsets, table = (
+    Array("int32", batch),
+    Array("int32", batch + 1),
+    Array("int32", batch, width),
+)
 
 
 def _attention(library):
@@ -40,7 +44,9 @@ def _attention(library):
     mask = Array("int32", batch, drafts, ceil_div(drafts, 32))
     q = Array("fp16", batch, drafts, 8, 128)
     library.add("drafts", cubinet.decode_attention, q=q, **paged)
-    library.add("trees", cubinet.decode_attention, q=q, **paged, draft_mask=mask, batch_invariant=True)
+    library.add(
+        "trees", cubinet.decode_attention, q=q, **paged, draft_mask=mask, batch_invariant=True
+    )
     library.add(
         "ragged",
         cubinet.decode_attention,
@@ -53,7 +59,8 @@ def _attention(library):
         "beams",
         cubinet.decode_attention,
         q=Array("fp16", 3 * batch, 8, 128),
-        **paged | {"seq_lens": Array("int32", 3 * batch), "page_table": Array("int32", 3 * batch, width)},
+        **paged
+        | {"seq_lens": Array("int32", 3 * batch), "page_table": Array("int32", 3 * batch, width)},
         cache_indirection=Array("int32", batch, 3, length),
     )
 
@@ -78,7 +85,9 @@ def _attention(library):
 
     paged = {"seq_lens": lengths, "page_table": table}
     library.add("latent_drafts", cubinet.latent_attention, **latent(batch, drafts), **paged)
-    library.add("latent_packed", cubinet.latent_attention, **latent(tokens), **paged, cu_q_lens=offsets)
+    library.add(
+        "latent_packed", cubinet.latent_attention, **latent(tokens), **paged, cu_q_lens=offsets
+    )
     chosen = Array("int32", batch, width)
     library.add("sparse", cubinet.latent_attention, **latent(batch), token_indices=chosen)
 
@@ -100,7 +109,9 @@ def _recurrent(library):
     library.add("mamba_invariant", scan, **mamba(tokens), cu_seq_lens=offsets, batch_invariant=True)
     few, many = Size("few", 3, least=1), Size("many", 200_000)
     columns = Array("int32", batch, 3)
-    library.add("mamba_drafts", cubinet.scan_step, states=pool, **mamba(batch, few), state_slots=columns)
+    library.add(
+        "mamba_drafts", cubinet.scan_step, states=pool, **mamba(batch, few), state_slots=columns
+    )
     library.add("delta", cubinet.gated_delta_scan, **delta(batch, length), return_final_states=True)
     pool = Array("fp16", many, 4, 128, 128)
     library.add("delta_step", cubinet.gated_delta_step, states=pool, **delta(many))

@@ -66,11 +66,11 @@ class Bridge:
         return self._answer(at, ctypes.c_int, reply)
 
     def function(self, at, image, name):
-        (cubin,) = (
-            each
-            for each in self._cubins
-            if ctypes.string_at(image, 64) == each[:64] and ctypes.string_at(image, len(each)) == each
-        )
+        def is_there(cubin):  # without reading beyond a shorter one
+            lengths = min(len(cubin), 64), len(cubin)
+            return all(ctypes.string_at(image, n) == cubin[:n] for n in lengths)
+
+        (cubin,) = filter(is_there, self._cubins)
         _, library = self._driver.cuLibraryLoadData(cubin)
         reply = self._driver.cuLibraryGetKernel(library, ctypes.string_at(name))
         return self._answer(at, ctypes.c_uint64, reply)
@@ -105,7 +105,7 @@ class Placed:
 
 
 class Pair:
-    """Each of `in_c` and `in_python` gives what the driver saw, or else the words of the refusal."""
+    """`in_c` and `in_python` give what the driver saw, or else the words of the refusal."""
 
     def __init__(self, frozen, code, cubinet, driver, catalog):
         self.exported, self.driver = Exported(frozen, code), driver
@@ -137,8 +137,7 @@ class Pair:
         assert status == INVALID_VALUE and seen == ([], [])
         return self.exported.explain(status).removeprefix(f"{self._library.name}_{name}: ")
 
-    def in_python(self, name, sizes, addresses=None, describe=None):
-        """`describe` gives a kernel's grid and arguments from its facts, at these sizes."""
+    def in_python(self, name, sizes, addresses=None):
         call, addresses = self._library.calls[name], self.addresses(name) | (addresses or {})
 
         def placed(key, value):
@@ -150,13 +149,15 @@ class Pair:
         try:
             if isinstance(call, KernelCall):
                 kernel = self._catalog.kernel(call.family, call.axes, call.name)
-                grid, arguments = at_sizes((describe or call.describe)(kernel.facts), sizes)
+                grid, arguments = at_sizes(call.describe(kernel.facts), sizes)
                 kernel.launch(grid, {k: placed(k, v) for k, v in arguments.items()}, self.stream)
             else:
                 arguments = {k: placed(k, v) for k, v in at_sizes(call.arguments, sizes).items()}
                 workspace = Placed(Array("uint8", self._cubinet.workspace_bytes()), WORKSPACE, {})
                 operation = getattr(self._cubinet, call.operation.__name__)
-                operation(**arguments, workspace=workspace, stream=self.stream, catalog=self._catalog)
+                operation(
+                    **arguments, workspace=workspace, stream=self.stream, catalog=self._catalog
+                )
         except self._cubinet.ArgumentError as error:
             return str(error)
         return self._seen()

@@ -64,5 +64,6 @@ def test_a_pointer_must_be_aligned_as_in_python(compiled, pair_of, folder):
             assert refusal.startswith(f"{key} must be aligned")
 
 
+@pytest.mark.slow
 def test_the_benchmark_of_host_costs_compiles(compiled, tmp_path):
     assert compile_timers(compiled(layers)[0], tmp_path).is_file()

@@ -6,6 +6,7 @@ arithmetic decides each part. That may give up, so a "no" is proven and a "yes" 
 
 from __future__ import annotations
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +21,7 @@ Point = dict[Node, Any]
 Polynomial = dict[tuple[Node, ...], int]  # the coefficient of each product of nodes
 
 _SAMPLES = 512
-_MOST_STEPS = 1500  # of one search. More would prune a few more dead branches, and slow every export
+_MOST_STEPS = 1500  # of one search. More would prune more dead branches, and slow every export
 
 
 def may_hold(new: Condition, earlier: Sequence[Condition]) -> bool:
@@ -67,8 +68,8 @@ def _samples(node: Node) -> list[Any]:
 @cache
 def _search(conditions: tuple[Condition, ...]) -> tuple[bool, Point | None]:
     """Whether they may hold, and a point at which they do if it found one."""
-    pending = [{each: each.bounds for each in variables_of(node for node, _ in conditions)}]
-    steps = 0
+    whole, steps = _narrowed(conditions), 0
+    pending = [whole] if all(least <= most for least, most in whole.values()) else []
     while pending:
         if steps > _MOST_STEPS:
             return True, None
@@ -88,12 +89,30 @@ def _search(conditions: tuple[Condition, ...]) -> tuple[bool, Point | None]:
     return False, None
 
 
+def _narrowed(conditions: Sequence[Condition]) -> dict[Node, Bounds]:
+    """The ranges of the variables, as far as they are compared with constants."""
+    ranges = {each: each.bounds for each in variables_of(node for node, _ in conditions)}
+    for node, truth in conditions:
+        match node.name, node.operands:
+            case "<", (Node(operator=None) as variable, int(end)):
+                low, high = (-math.inf, end - 1) if truth else (end, math.inf)
+            case "<", (int(end), Node(operator=None) as variable):
+                low, high = (end + 1, math.inf) if truth else (-math.inf, end)
+            case "==", (Node(operator=None) as variable, int(end)) if truth:
+                low = high = end
+            case _:
+                continue
+        least, most = ranges[variable]
+        ranges[variable] = max(least, low), min(most, high)
+    return ranges
+
+
 def _halves(ranges: dict[Node, Bounds], node: Node) -> list[dict[Node, Bounds]]:
     """Sizes of 0 and 1 are special everywhere, so they are set apart first."""
 
     def urgency(variable: Node) -> float:
         least, most = ranges[variable]
-        return float("inf") if 0 <= least < 2 else (most - least) / max(abs(least), 1)
+        return math.inf if 0 <= least < 2 else (most - least) / max(abs(least), 1)
 
     wide = [v for v in as_declared(node.variables) if ranges[v][0] < ranges[v][1]]
     if not (integers := [variable for variable in wide if not is_float(variable)]):
@@ -102,7 +121,7 @@ def _halves(ranges: dict[Node, Bounds], node: Node) -> list[dict[Node, Bounds]]:
     least, most = ranges[variable]
     middle = least if 0 <= least < 2 else (least + most) // 2
     if least > 1:  # sizes are spread over orders of magnitude
-        middle = min(middle, int((least * most) ** 0.5))
+        middle = min(middle, math.isqrt(least * most))
     return [ranges | {variable: part} for part in ((middle + 1, most), (least, middle))]
 
 

@@ -8,6 +8,8 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
+from cubinet.planning import where
+
 from .expressions import Node, Value, apply, bounds_of, is_float, text_of
 from .outcomes import Cases, Expression, Failure, attempt, mention, merge, take_apart
 from .paths import TooComplex, decide, explore, is_exploring, leaves
@@ -57,7 +59,7 @@ class Symbol(Expression):
         return self * -1
 
     def __abs__(self) -> Any:
-        return self if self.node.bounds[0] >= 0 else (self < 0).choose(-self, self)
+        return where(self < 0, -self, self)
 
     def __pow__(self, exponent: Any) -> Any:
         return self.fix() ** exponent  # C's pow need not round as Python's does
@@ -140,7 +142,11 @@ def _operate(name: str, left: Any, right: Any) -> Any:
     if name == "/" or is_float(a) or is_float(b):
         a, b = (each if is_float(each) else apply("float", each) for each in (a, b))
     result = apply(name, a, b)
-    return _bounded(symbol(result)) if name == "/" and math.inf in bounds_of(result) else symbol(result)
+    return (
+        _bounded(symbol(result))
+        if name == "/" and math.inf in bounds_of(result)
+        else symbol(result)
+    )
 
 
 def _bounded(ratio: Symbol) -> Any:

@@ -6,7 +6,7 @@ It depends on shapes, never on offsets. docs/delta-design.md explains ranges and
 from math import isqrt, trunc
 from typing import NamedTuple
 
-from ..._calls.tracing import ceil_div, tabulated
+from ..._calls.tracing import ceil_div, maximum, minimum, tabulated
 from .._states import MAX_TOKENS
 
 # Costs, in units of the time of one chunk in a full block. Too low, and short sequences are cut to
@@ -79,7 +79,7 @@ def choose_split(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) -
         cost, first, spacing = _pieces(chunks, cuts, blocks)
         longest = size * trunc((cost - _ITEM_COST) / (_HALF_ROWS_COST if halves else 1))
         if longest < (tokens if is_packed else tokens // sequences):
-            each, cuts = min(each, longest), ceil_div(chunks - first, spacing)
+            each, cuts = minimum(each, longest), ceil_div(chunks - first, spacing)
             ranges = ceil_div(tokens, each)
             return Split(ranges, each, rows, longest, cuts, first * size, spacing * size)
     return Split(ceil_div(tokens, each), each, rows)
@@ -89,15 +89,15 @@ def _range_tokens(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) 
     """Each wave of blocks costs a start of the pipeline, and the last leaves SMs idle for up to a
     range's time. The sum of the two is least at a square root."""
     chunks = ceil_div(tokens, blocks.chunk_tokens) + sequences // 2
-    waves = max(_isqrt(chunks * blocks.for_states // (blocks.sm_count * _ITEM_COST)), 1)
-    wanted = max(waves * blocks.sm_count // blocks.for_states, 1)
+    waves = maximum(_isqrt(chunks * blocks.for_states // (blocks.sm_count * _ITEM_COST)), 1)
+    wanted = maximum(waves * blocks.sm_count // blocks.for_states, 1)
     if is_packed:  # with twice as many ranges as sequences, few of those share one
-        return ceil_div(tokens, min(wanted, 2 * sequences - 1))
+        return ceil_div(tokens, minimum(wanted, 2 * sequences - 1))
     return ceil_div(sequences, wanted) * (tokens // sequences)
 
 
 def _rounded_up(size: int) -> int:
-    step = 1 << max(size.bit_length() - _LEADING_BITS, 0)
+    step = 1 << maximum(size.bit_length() - _LEADING_BITS, 0)
     return ceil_div(size, step) * step
 
 
@@ -114,7 +114,7 @@ def _pieces(chunks: int, cuts: int, blocks: Blocks) -> _Pieces:
     passes = (cuts - 1) * (blocks.for_states + blocks.for_transitions)
     waves = ceil_div(passes, blocks.sm_count - blocks.for_states)
     ideal = (chunks - (waves - 1) * _ITEM_COST) / (cuts + waves * _STATE_ONLY_COST)
-    each = max(trunc(ideal) + 1, 1)
-    first = max(chunks - cuts * each, 1)
+    each = maximum(trunc(ideal) + 1, 1)
+    first = maximum(chunks - cuts * each, 1)
     first_round = max(first + _ITEM_COST, waves * (_STATE_ONLY_COST * each + _ITEM_COST))
     return _Pieces(first_round + _PASSING_COST * cuts + each + 2 * _ITEM_COST, first, each)
