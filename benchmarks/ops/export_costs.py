@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from cuda.bindings import driver as cuda
 
-from cubinet_build.driver import call, cuda
+from cubinet_build.driver import call
 from cubinet_build.export.freezing import FrozenLibrary, Function, freeze
 from cubinet_build.export.symbolic.expressions import value_at
 

@@ -93,13 +93,10 @@ def conv(rows: Size) -> dict[str, Any]:
 
 
 # The recurrent layers have a scan for packed prompts and a step, over one pool of states.
-for layer, scan, step in [
-    (mamba, cubinet.chunk_scan, cubinet.scan_step),
-    (delta, cubinet.gated_delta_scan, cubinet.gated_delta_step),
-    (conv, cubinet.causal_conv, cubinet.causal_conv_step),
-]:
-    name = layer.__name__
-    library.add(
-        f"{name}_scan", scan, **layer(tokens), state_slots=per_sequence, cu_seq_lens=offsets
-    )
-    library.add(f"{name}_step", step, **layer(batch), state_slots=per_sequence)
+packed = {"state_slots": per_sequence, "cu_seq_lens": offsets}
+library.add("mamba_scan", cubinet.chunk_scan, **mamba(tokens), **packed)
+library.add("mamba_step", cubinet.scan_step, **mamba(batch), state_slots=per_sequence)
+library.add("delta_scan", cubinet.gated_delta_scan, **delta(tokens), **packed)
+library.add("delta_step", cubinet.gated_delta_step, **delta(batch), state_slots=per_sequence)
+library.add("conv_scan", cubinet.causal_conv, **conv(tokens), **packed)
+library.add("conv_step", cubinet.causal_conv_step, **conv(batch), state_slots=per_sequence)

@@ -28,7 +28,7 @@ from ._format.targets import parse_target, shared_limit
 from ._loader.catalog import Catalog, kernel_name
 from ._loader.kernel import checked_scalar, given_parameters, python_type, wrong_names
 from ._loader.launch import checked_extents
-from ._loader.parameters import check_ranges, out_of_range
+from ._loader.parameters import Packer, check_ranges, out_of_range
 
 __all__ = [
     "WORKSPACE_ALIGNMENT",
@@ -83,7 +83,7 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     alignment: int  # bytes
-    is_written: bool
+    is_written: bool  # for all that is known
 
 
 class Address(NamedTuple):
@@ -212,6 +212,7 @@ def _launch(
     extents = _integers("grid", grid if isinstance(grid, Sequence) else [grid])
     if not 1 <= len(extents) <= 3:
         raise ArgumentError(f"grid must be one, two or three integers, not {grid!r}")
+    Packer(kernel, (), arguments)  # which checks that they name every parameter
     for parameter in kernel.parameters:
         value = arguments.get(parameter.name)
         if isinstance(value, Symbolic) and python_type(parameter) is int:
@@ -254,9 +255,9 @@ def _option(name: str, declared: Argument, value: Any) -> Any:
 
 def _scalar(parameter: Parameter, value: Any) -> Any:
     kind = python_type(parameter)
+    if kind is bool and _extremes(value) in ((0,), (1,), (0, 1)):  # a symbolic test gives integers
+        return value
     if not isinstance(value, Symbolic):
         return kind(checked_scalar(value, kind, parameter.name))
-    if kind is bool:
-        return value != 0
     checked_scalar(value.extremes()[0], kind, parameter.name)
     return value

@@ -42,7 +42,7 @@ class CallWriter:
         """Each one's type, its names in the header and in the source, and what it must be."""
         for name, (dtype, shape, strides, alignment, is_written) in self._function.operands.items():
             note = f"{dtype} {_listed(shape)}, strides {_listed(strides)}, aligned to {alignment}"
-            note += ", written" if is_written else ""
+            note += ", writable" if is_written else ""
             yield "CUdeviceptr", self._labels[name], self._pointers[name], comment_text(note)
         for node, name in self._numbers.items():
             yield "double" if is_float(node) else "int64_t", node.name, name, _range(node)

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #define WORD(x) ((uint64_t)(uintptr_t)(x))
-#define PASS_ON(name, ...)                                   \
-  if (pass_on) {                                             \
-    const uint64_t words[] = {__VA_ARGS__};                  \
+#define PASS_ON(name, ...)                                     \
+  if (pass_on) {                                               \
+    const uint64_t words[] = {__VA_ARGS__};                    \
     return pass_on(name, words, sizeof words / sizeof *words); \
   }
 
@@ -53,7 +53,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 
 CUresult cuCtxGetDevice(CUdevice* device) { return cuDeviceGet(device, 0); }
-CUresult cuCtxSetCurrent(CUcontext context) { return context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
 CUresult cuCtxPushCurrent(CUcontext context) { return cuCtxSetCurrent(context); }
 CUresult cuCtxPopCurrent(CUcontext* context) { return cuCtxGetCurrent(context); }
 

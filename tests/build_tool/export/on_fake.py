@@ -13,6 +13,7 @@ from tests.support.fake_driver import DEVICE_SPAN, OK, FakeDriver
 
 from .sizes import at_sizes
 
+WARNINGS = "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror"
 STUB = Path(__file__).with_name("libcuda.c")
 WORKSPACE = DEVICE_SPAN + 4096
 INVALID_VALUE = real.CUresult.CUDA_ERROR_INVALID_VALUE
@@ -25,7 +26,8 @@ _PassOn = ctypes.CFUNCTYPE(
 def compile_on_stub(frozen, folder, compiler=C99, flags=()):
     """Its driver is the stub, also in a process that has the real one."""
     source = write_files(frozen, folder)
-    return ctypes.CDLL(shared_object(source, STUB, "-Wl,-Bsymbolic", *flags, compiler=compiler))
+    more = STUB, "-Wl,-Bsymbolic", *WARNINGS, *flags
+    return ctypes.CDLL(shared_object(source, *more, compiler=compiler))
 
 
 class Driver(FakeDriver):

@@ -11,7 +11,8 @@ def at_sizes(described, sizes):
     """With plain numbers in the place of those that vary."""
     match described:
         case Symbol(node=node):
-            return value_at(node, {each: sizes[each.name] for each in node.variables})
+            value = value_at(node, {each: sizes[each.name] for each in node.variables})
+            return bool(value) if node.name == "<" else value
         case Array(dtype=dtype, shape=shape, strides=strides):
             return Array(dtype, *at_sizes(shape, sizes), strides=at_sizes(strides, sizes))
         case Tiles():

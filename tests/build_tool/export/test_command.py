@@ -9,13 +9,13 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.ops.exported import LAYERS, WARNINGS, cuda_headers
+from benchmarks.ops.exported import LAYERS, cuda_headers
 from cubinet_build.cli import main
 from cubinet_build.driver import device_info
 from tests.support.paths import EXAMPLES, ROOT
 
 from .described import LAYER_VARIANTS
-from .on_fake import STUB
+from .on_fake import STUB, WARNINGS
 
 EXAMPLE = EXAMPLES / "export"
 PAGE = (ROOT / "docs" / "export.md").read_text(encoding="utf-8")

@@ -63,7 +63,7 @@ def step(name: str, operator: Operator, operands: Sequence[Value], table: Any = 
 @cache
 def _step(name: str, operator: Operator, table: Any, _types: object, *operands: Value) -> Value:
     least, most = bounds_from(operator, [*map(bounds_of, operands)])
-    return least if least == most else Node(name, (least, most), operator, operands, table)  # type: ignore[no-any-return]
+    return least if least == most else Node(name, (least, most), operator, operands, table)
 
 
 def bounds_from(operator: Operator, operands: Sequence[Bounds]) -> Bounds:

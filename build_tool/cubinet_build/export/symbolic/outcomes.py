@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 class Cases(NamedTuple):
-    index: Value  # of the case that applies
+    place: Value  # of the outcome that applies
     outcomes: list[Outcome]
 
 
@@ -93,13 +93,13 @@ def _mapped(function: Callable[[Any], Any], whole: Any) -> Any:
 def sort_by_form(outcomes: Iterable[Outcome]) -> tuple[list[Any], list[int]]:
     """The distinct forms, and the place among them of each outcome's."""
     forms: list[Any] = []
-    texts: list[Any] = []
+    keys: list[Any] = []
     places = []
     for form, _ in outcomes:
-        if (key := _with_order(form)) not in texts:
+        if (key := _with_order(form)) not in keys:
             forms.append(form)
-            texts.append(key)
-        places.append(texts.index(key))
+            keys.append(key)
+        places.append(keys.index(key))
     return forms, places
 
 

@@ -52,8 +52,8 @@ class Column:
 
 def tabulate(function: Callable[..., Any], arguments: Outcome) -> Cases:
     nodes = [*dict.fromkeys(each for each in arguments.numbers if isinstance(each, Node))]
-    rows = _possible_values(nodes)
-    if rows is None or len(rows) > _MOST_CALLS:
+    rows = _possible_values(nodes) or []
+    if not rows or len(rows) > _MOST_CALLS:
         names = ", ".join(each.name for each in as_declared(variables_of(nodes)))
         raise TooComplex(f"it needs too large a table over {names}; narrow their bounds")
 
