@@ -181,7 +181,7 @@ def tabulated(function: Callable[..., T]) -> Callable[..., T]:
         except TypeError:  # a symbolic number has no hash
             if not (leaves := _leaves(arguments)):
                 raise
-        result: T = leaves[0].look_up(function, arguments)
+        result: T = leaves[0].look_up(cached, arguments)
         return result
 
     return call

@@ -182,3 +182,15 @@ def test_an_explanation_is_of_this_threads_latest_error(pair, driver):
     driver.launch_status = invalid
     assert exported.explain(exported.call("bare", 0, {}, {}, Workspace())) == "the driver's words"
     assert "does not know" in exported.explain(999)
+
+
+def test_before_hopper_no_launch_is_dependent(pair_of, driver, tmp_path):
+    folder = write_catalog(tmp_path, variant("sm_80", kernel("bare", dependent_launch=True)))
+    older = Library("older", gpu="a100", sm_count=108)
+    older.kernel("toy")(bare)
+    driver.capabilities, driver.sm_count = [(8, 0)], 108
+    frozen = freeze(older, folder)
+    pair = pair_of(frozen, compile_on_stub(frozen, tmp_path), folder)
+    seen = pair.in_c("bare", {})
+    assert seen == pair.in_python("bare", {})
+    assert not seen[0][0].dependent

@@ -7,12 +7,13 @@ import pytest
 import cubinet as runtime
 from benchmarks.ops.export_costs import compile_timers
 from benchmarks.ops.exported import LAYERS
+from cubinet.planning import Planner
 from cubinet_build.export.description import read_description
 from cubinet_build.export.freezing import freeze
 
 from .described import VARIANTS, others
 from .on_fake import compile_on_stub
-from .sizes import seeded_sizes
+from .sizes import at_sizes, seeded_sizes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -67,3 +68,12 @@ def test_a_pointer_must_be_aligned_as_in_python(compiled, pair_of, folder):
 @pytest.mark.slow
 def test_the_benchmark_of_host_costs_compiles(compiled, tmp_path):
     assert compile_timers(compiled(layers)[0], tmp_path).is_file()
+
+
+def test_a_plan_of_plain_sizes_is_the_launch(compiled, pair_of, folder):
+    sizes = {"batch": 3, "pages": 9, "width": 4}
+    call, planner = layers.calls["decode"], Planner(runtime.Catalog.open(folder), "h100", 132)
+    planned = planner.operation(call.operation, at_sizes(call.arguments, sizes)).launch
+    (launch,), ((_, cleared, _),) = pair_of(*compiled(layers), folder).in_python("decode", sizes)
+    assert (planned.kernel.name, planned.grid) == (launch.kernel, launch.grid)
+    assert (planned.scratch_bytes, planned.arguments["requests"]) == (cleared, 3)

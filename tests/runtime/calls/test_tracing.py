@@ -6,7 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cubinet._calls.tracing import Specialised, ceil_div, fixed, maximum, minimum, untraced, where
+from cubinet._calls.tracing import (
+    Specialised,
+    ceil_div,
+    fixed,
+    maximum,
+    minimum,
+    tabulated,
+    untraced,
+    where,
+)
 
 
 class Pair(NamedTuple):
@@ -60,3 +69,18 @@ def test_a_check_that_passed_when_it_was_recorded_still_refuses():
     assert specialised(16) == (16,)
     with pytest.raises(ValueError, match=r"^17 of \[17\] is odd"):
         specialised(17)
+
+
+def test_a_tabulated_function_runs_once_for_the_same_arguments_traced_or_not():
+    runs = []
+
+    @tabulated
+    def search(size):
+        runs.append(size)
+        return size.bit_length()
+
+    specialised = Specialised(lambda size: (search(size // 8),))
+    assert [specialised(size) for size in (8, 9, 64)] == [(1,), (1,), (4,)]
+    assert search(8) == 4 and runs == [1, 8]
+    with pytest.raises(TypeError, match="unhashable"):
+        search([])
