@@ -125,18 +125,16 @@ class Planner:
             bound = Signature(function, without=_OF_A_REAL_CALL).bind((), arguments)
         except TypeError as error:
             raise ArgumentError(f"{operation.name}: {error}") from None
-        names = sort_arguments(definition, [*map(bound.get, definition.arguments)])
-        arrays = {name: _of_type(Array, name, bound[name]) for name in names[0]}
+        declared = definition.arguments
+        array_names, option_names = sort_arguments(definition, [*map(bound.get, declared)])
+        arrays = {name: _of_type(Array, name, bound[name]) for name in array_names}
         layouts = {name: (a.shape, a.strides, a.dtype, 0, False) for name, a in arrays.items()}
-        options = {
-            name: _option(name, definition.arguments[name], bound[name]) for name in names[1]
-        }
+        options = {name: _option(name, declared[name], bound[name]) for name in option_names}
         call, given = checked_call(definition, layouts, options)
 
         operands = {}
-        for (name, made), least in zip(
-            call.arrays.items(), alignments(definition, call), strict=True
-        ):
+        for name, least in zip(call.arrays, alignments(definition, call), strict=True):
+            made = call.arrays[name]
             array = arrays.get(name) or Array(made.dtype, *made.shape)
             operands[name] = _operand(array, least, is_written(definition.arrays[name], given))
         in_order = {name: operands[name] for name in arguments if name in arrays}

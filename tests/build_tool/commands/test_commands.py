@@ -199,7 +199,7 @@ def test_help_lists_every_command(project):
     commands = project.run("--help").stdout.partition("Commands:\n")[2].splitlines()
     names = [line.split()[0] for line in commands]
     assert " ".join(names) == (
-        "bench build cache check diff doctor list merge new pack rebuild report verify"
+        "bench build cache check diff doctor export list merge new pack rebuild report verify"
     )
 
 
