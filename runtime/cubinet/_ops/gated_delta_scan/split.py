@@ -3,17 +3,18 @@
 It depends on shapes, never on offsets. docs/delta-design.md explains ranges and cuts.
 """
 
-from functools import lru_cache
-from math import isqrt
+from math import isqrt, trunc
 from typing import NamedTuple
 
-from ..._calls.tracing import ceil_div
+from ..._calls.tracing import ceil_div, maximum, minimum, tabulated
 from .._states import MAX_TOKENS
 
 _LEAST_ROWS = 64
 # Batches that agree in this many leading bits of their sizes get as many cuts. More would
 # choose a little better, and have more new sizes pay for the choice.
 _LEADING_BITS = 4
+
+_isqrt = tabulated(isqrt)
 
 
 class Costs(NamedTuple):
@@ -84,9 +85,9 @@ def choose_split(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) -
     if cuts := _best_cuts(_rounded_up(chunks), blocks):
         # A sequence is cut if it would take longer alone than all the axis does when cut.
         cost, first, spacing = _pieces(chunks, cuts, blocks)
-        longest = size * int((cost - costs.item) / (costs.half_rows if halves else 1))
+        longest = size * trunc((cost - costs.item) / (costs.half_rows if halves else 1))
         if longest < (tokens if is_packed else tokens // sequences):
-            each, cuts = min(each, longest), ceil_div(chunks - first, spacing)
+            each, cuts = minimum(each, longest), ceil_div(chunks - first, spacing)
             ranges = ceil_div(tokens, each)
             return Split(ranges, each, rows, longest, cuts, first * size, spacing * size)
     return Split(ceil_div(tokens, each), each, rows)
@@ -96,19 +97,19 @@ def _range_tokens(tokens: int, sequences: int, is_packed: bool, blocks: Blocks) 
     """Each wave of blocks costs a start of the pipeline, and the last leaves SMs idle for up to a
     range's time. The sum of the two is least at a square root."""
     chunks = ceil_div(tokens, blocks.chunk_tokens) + sequences // 2
-    waves = max(isqrt(chunks * blocks.for_states // (blocks.sm_count * blocks.costs.item)), 1)
-    wanted = max(waves * blocks.sm_count // blocks.for_states, 1)
+    waves = maximum(_isqrt(chunks * blocks.for_states // (blocks.sm_count * blocks.costs.item)), 1)
+    wanted = maximum(waves * blocks.sm_count // blocks.for_states, 1)
     if is_packed:  # with twice as many ranges as sequences, few of those share one
-        return ceil_div(tokens, min(wanted, 2 * sequences - 1))
+        return ceil_div(tokens, minimum(wanted, 2 * sequences - 1))
     return ceil_div(sequences, wanted) * (tokens // sequences)
 
 
 def _rounded_up(size: int) -> int:
-    step = 1 << max(size.bit_length() - _LEADING_BITS, 0)
+    step = 1 << maximum(size.bit_length() - _LEADING_BITS, 0)
     return ceil_div(size, step) * step
 
 
-@lru_cache(maxsize=4096)
+@tabulated
 def _best_cuts(chunks: int, blocks: Blocks) -> int:
     """At most as many as let all the pieces after them run at once. One cut gains nothing."""
     most = min(blocks.sm_count // blocks.for_states, blocks.most_cuts, chunks // 2)
@@ -122,7 +123,7 @@ def _pieces(chunks: int, cuts: int, blocks: Blocks) -> _Pieces:
     passes = (cuts - 1) * (blocks.for_states + blocks.for_transitions)
     waves = ceil_div(passes, blocks.sm_count - blocks.for_states)
     ideal = (chunks - (waves - 1) * costs.item) / (cuts + waves * costs.state_only)
-    each = max(int(ideal) + 1, 1)
-    first = max(chunks - cuts * each, 1)
+    each = maximum(trunc(ideal) + 1, 1)
+    first = maximum(chunks - cuts * each, 1)
     first_round = max(first + costs.item, waves * (costs.state_only * each + costs.item))
     return _Pieces(first_round + costs.passing * cuts + each + 2 * costs.item, first, each)
