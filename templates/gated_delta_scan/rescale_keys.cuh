@@ -1,8 +1,8 @@
 // Keeps the state's update within fp16's range.
 //
 // A key is normalised by a factor and not in its tile, because a rounded unit key is no longer of
-// length 1. So a token writes U / |k| times the raw key, and for a very long or very short key that
-// quotient does not fit fp16. A power of two then moves from the factor to the key, which is exact.
+// length 1. So a token writes U / |k| times the raw key, and for a very long or a short key that
+// quotient may not fit fp16. A power of two then moves from the factor to the key, which is exact.
 #pragma once
 
 #include <cubinet/convert.cuh>
@@ -11,13 +11,13 @@
 
 namespace cubinet::gated_delta_scan {
 
-// Keys whose length is within this factor of 1 stay as they are. A wider band rescales less often,
-// and leaves the values less of fp16's range.
-constexpr float kOrdinaryLengths = 32;
+// Keys of these lengths stay as they are. A wider band rescales less often, but a shorter key makes
+// large values overflow, and a longer one costs small values their last bits.
+constexpr float kShortestKey = 0.5f, kLongestKey = 32;
 
 // `norm` is 1 / |k| for the lane's token.
 __device__ __forceinline__ void rescale_keys(StageTiles& tiles, ChunkInfo& info, float norm) {
-  if (!__any_sync(kAllLanes, norm > kOrdinaryLengths || norm < 1 / kOrdinaryLengths)) return;
+  if (!__any_sync(kAllLanes, norm > 1 / kShortestKey || norm < 1 / kLongestKey)) return;
   const float power = __uint_as_float(__float_as_uint(norm) & 0x7f800000);
   __syncwarp();
 #pragma unroll 1

@@ -172,3 +172,12 @@ def test_fp16_queries_and_keys_of_any_size_are_normalised(scan, size):
     call["q"] *= size
     call["k"] *= size
     check(scan, call)
+
+
+@pytest.mark.parametrize("key_length", [1 / 25, 1 / 4, 1, 25])
+def test_fp16_values_in_the_thousands_do_not_overflow(scan, key_length):
+    """A token writes its value over the length of its key."""
+    call = make_scan(Case((130,), dtype="fp16", normalize=True))
+    call["k"] *= key_length / 128**0.5
+    call["v"] *= 2000
+    check(scan, call)
