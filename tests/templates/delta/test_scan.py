@@ -143,6 +143,15 @@ def test_a_chunk_of_equal_unit_keys_without_decay(scan, beta, decay):
 
 
 @every_decay
+def test_errors_do_not_build_up_under_one_key_and_a_beta_of_two(scan, decay):
+    """Each write reflects the state, so nothing erases them."""
+    call = make_scan(Case((2048,), heads=(1, 2), decay=decay, normalize=True, initial="fp32"))
+    call["q"][:] = call["k"][:] = call["k"][0, 0]
+    call["g"][:], call["beta"][:] = 0, 2
+    check(scan, call)
+
+
+@every_decay
 @pytest.mark.parametrize(("likeness", "most_beta"), [(0, 2), (0.5, 1), (0.5, 2), (0.9, 1)])
 def test_keys_that_are_alike_and_beta_up_to_two(scan, likeness, most_beta, decay):
     fields = {"likeness": likeness, "most_beta": most_beta, "forgetting": "weak"}
