@@ -1,6 +1,7 @@
 // How the channels are cut up among threads.
 #pragma once
 
+#include <cubinet/arch.cuh>
 #include <cubinet/types.cuh>
 
 namespace cubinet::conv_step {
@@ -15,8 +16,10 @@ inline constexpr int kStagedBytes = 32;
 // threads. In a stage they also collide in fewer banks.
 inline constexpr int kDirectChannels = 4;
 inline constexpr int kStagedChannels = 4;
-inline constexpr int kLeastBlocks = 8;
-inline constexpr int kPrefetchRows = 100000;
+
+// The blocks that an SM holds at once. Eight leave a thread 64 registers, which newer targets
+// exceed.
+inline constexpr int kLeastBlocks = kArch <= 90 ? 8 : 6;
 
 template <class T, int Width, class Pool, bool IsStaged>
 struct Config {

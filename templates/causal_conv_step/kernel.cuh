@@ -86,7 +86,7 @@ __device__ __forceinline__ void advance_channels(const Params& p, uint32_t seque
   const Origin guess(p, sequence, Config::kReach);
   Tokens<Config, N> tokens(p, sequence, read_channel);
   State state(p, guess, channel);
-  if (kDependentLaunch && N > 1 && sequence < kPrefetchRows) {
+  if (kDependentLaunch && N > 1) {
     if (sequence == 0) filters.prefetch(read_channel);
     tokens.prefetch(p.tokens);
     if (guess.is_valid()) state.prefetch();
