@@ -17,9 +17,9 @@ inline constexpr int kStagedBytes = 32;
 inline constexpr int kDirectChannels = 4;
 inline constexpr int kStagedChannels = 4;
 
-// The blocks that an SM holds at once. Eight leave a thread 64 registers, which newer targets
+// The blocks that an SM holds at once. Seven leave a thread 72 registers, which other targets
 // exceed.
-inline constexpr int kLeastBlocks = kArch <= 90 ? 8 : 6;
+inline constexpr int kLeastBlocks = kArch == 90 ? 7 : 5;
 
 template <class T, int Width, class Pool, bool IsStaged>
 struct Config {
