@@ -32,7 +32,7 @@ def causal_conv1d_fn(
     """
     check_shape("x", x, "batch", "dim", "seqlen")
     batch, dim, length = x.shape
-    options = _filter(x, weight, bias, activation) | {"catalog": catalog}
+    options: dict[str, Any] = _filter(x, weight, bias, activation) | {"catalog": catalog}
     tokens = x.transpose(1, 2)
     if seq_idx is not None:
         if initial_states is not None or return_final_states:
@@ -79,7 +79,7 @@ def causal_conv1d_update(
     )
     if conv_state_indices is not None:
         conv_state_indices = as_slots("conv_state_indices", conv_state_indices, batch)
-    options = _filter(x, weight, bias, activation) | {"catalog": catalog}
+    options: dict[str, Any] = _filter(x, weight, bias, activation) | {"catalog": catalog}
     tokens = x.movedim(1, -1)
     out = torch.empty_like(tokens)
     causal_conv_step(conv_state, tokens, **options, state_slots=conv_state_indices, out=out)
