@@ -12,10 +12,11 @@ from packaging.utils import InvalidName, canonicalize_name
 from cubinet._format.manifest import CATALOGS_PACKAGE, MANIFEST_NAME, Manifest
 from cubinet._format.manifest_file import read_cubin, read_manifest
 
-from ..errors import BuildError, UsageError
+from ..errors import BuildError, UsageError, itemized
 from ..files import write_atomically
 from .listing import counted
 from .verification import all_problems
+from .wheel_runtime import runtime_requirement
 from .wheel_version import default_version, given_version
 
 DEFAULT_NAME = "cubinet-catalog"
@@ -23,7 +24,9 @@ _TAG = "py3-none-any"  # a cubin is the same on every host
 _WHEEL = f"Wheel-Version: 1.0\nGenerator: cubinet\nRoot-Is-Purelib: true\nTag: {_TAG}\n"
 
 
-def write_wheel(catalog: Path, folder: Path, name: str, version: str | None) -> Path:
+def write_wheel(
+    catalog: Path, folder: Path, name: str, version: str | None, notes: list[str]
+) -> Path:
     name = _checked_name(name)
     if not (catalog / MANIFEST_NAME).is_file():
         raise BuildError(f"{catalog} is not a catalog: it has no {MANIFEST_NAME}")
@@ -33,17 +36,16 @@ def write_wheel(catalog: Path, folder: Path, name: str, version: str | None) -> 
     stem = name.replace("-", "_")
     version = default_version(folder, stem, digest) if version is None else given_version(version)
     if problems := all_problems(catalog, manifest):
-        raise BuildError(
-            "\n  ".join([f"{catalog} does not verify, and was not packed:", *problems])
-        )
+        raise BuildError(itemized(f"{catalog} does not verify, and was not packed:", problems))
     if not manifest.variants:
         raise BuildError(f"{catalog} holds no variant")
+    runtime = runtime_requirement(catalog, manifest, notes)
 
     data, info = f"{CATALOGS_PACKAGE}/{stem}", f"{stem}-{version}.dist-info"
     files = {
         f"{data}/{MANIFEST_NAME}": manifest_text,
         **{f"{data}/{v.path}": read_cubin(catalog, v) for v in manifest.variants},
-        f"{info}/METADATA": _metadata(name, version, manifest).encode(),
+        f"{info}/METADATA": _metadata(name, version, manifest, runtime).encode(),
         f"{info}/WHEEL": _WHEEL.encode(),
     }
     record = [*(_record_line(*file) for file in files.items()), f"{info}/RECORD,,\n"]
@@ -69,7 +71,7 @@ def _checked_name(name: str) -> str:
     return canonical
 
 
-def _metadata(name: str, version: str, manifest: Manifest) -> str:
+def _metadata(name: str, version: str, manifest: Manifest, runtime: str) -> str:
     # The bindings of the oldest CUDA in the catalog also work on the drivers of any newer one.
     major = min(variant.least_driver for variant in manifest.variants) // 1000
     archs = ", ".join(sorted({variant.arch for variant in manifest.variants}))
@@ -77,6 +79,7 @@ def _metadata(name: str, version: str, manifest: Manifest) -> str:
         f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         f"Summary: A cubinet catalog of {counted(len(manifest.variants), 'variant')} for {archs}\n"
         f"Requires-Python: >=3.11\nRequires-Dist: cuda-bindings=={major}.*\n"
+        f"Requires-Dist: {runtime}\n"
     )
 
 

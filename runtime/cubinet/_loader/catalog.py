@@ -3,7 +3,7 @@
 import itertools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from .._cuda.driver import call, cuda, relaxed_capture
 from .._errors import ArgumentError, CatalogError
 from .._format.installed import installed_catalogs
 from .._format.manifest import Variant
-from .._format.manifest_file import ManifestIndex, read_cubin
+from .._format.manifest_file import CatalogPath, ManifestIndex, read_cubin
 from .._format.misses import miss
 from .._format.selection import Request, complete_axes, interface_differs, select
 from .._format.targets import Capability, parse_target, shared_limit
@@ -41,7 +41,7 @@ class LoadedVariant:
 class Catalog:
     """A folder of cubins and their manifest. Make one with `Catalog.open`; threads may share it."""
 
-    def __init__(self, folder: Path, index: ManifestIndex) -> None:
+    def __init__(self, folder: CatalogPath, index: ManifestIndex) -> None:
         self._folder = folder
         self._index = index
         self._by_request: dict[tuple[Any, ...], tuple[LoadedVariant, str]] = {}
@@ -53,12 +53,21 @@ class Catalog:
         return f"<cubinet.Catalog {self._folder}>"
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], *, digest: str | None = None) -> "Catalog":
+    def open(
+        cls, path: str | os.PathLike[str] | None = None, *, digest: str | None = None
+    ) -> "Catalog":
         """Reads the manifest in the folder `path`. Needs no GPU.
 
+        Without `path` it gives the very catalog that calls use when they are given none.
         `digest` is the SHA-256 that the manifest must have, and so pins every cubin as well.
         """
+        if path is None:
+            catalog = default_catalog()
+            catalog._index.check_pin(digest)
+            return catalog
         folder = Path(os.path.expanduser(path)).absolute()
+        if folder.suffix == ".whl" and folder.is_file():
+            raise CatalogError(f"{folder} is a wheel: install it, and call Catalog.open()")
         return cls(folder, ManifestIndex(folder, digest))
 
     def supports(
@@ -93,14 +102,7 @@ class Catalog:
         variant, line = self._variant(family, axes or {}, device)
         if RECORDINGS:
             note(line)
-        kernels = variant.kernels
-        if name is None and len(kernels) == 1:
-            (name,) = kernels
-        if name is None or name not in kernels:
-            raise ArgumentError(
-                f"name must be one of {family}'s kernels ({', '.join(kernels)}), not {name!r}"
-            )
-        return kernels[name]
+        return variant.kernels[kernel_name(family, variant.kernels, name)]
 
     def preload(self, *, device: int | None = None) -> None:
         """Checks and loads all that would be selected for `device`, by default the current one."""
@@ -123,13 +125,16 @@ class Catalog:
         except (AttributeError, TypeError):
             raise ArgumentError(f"axes must map names to single values, not {axes!r}") from None
         request = self._request(family, axes, device)
+        loaded, line = self._load(self._select(request), device), trace_line(request, found=True)
+        loaded.trace_lines.add(line)
+        return self._by_request.setdefault(key, (loaded, line))
+
+    def _select(self, request: Request) -> Variant:
         variant = select(self._index, request)
         if variant is None:
             note(trace_line(request, found=False))
             raise miss(self._index, self._folder, request)
-        loaded, line = self._load(variant, device), trace_line(request, found=True)
-        loaded.trace_lines.add(line)
-        return self._by_request.setdefault(key, (loaded, line))
+        return variant
 
     def _request(self, family: str, axes: Mapping[str, object], device: int) -> Request:
         gpu = device_info(device)
@@ -166,6 +171,16 @@ class Catalog:
                 }
             self._by_name.setdefault(key, LoadedVariant(kernels, lines))
         return self._by_name[key]
+
+
+def kernel_name(family: str, kernels: Collection[str], name: str | None) -> str:
+    if name is None and len(kernels) == 1:
+        (name,) = kernels
+    if name is None or name not in kernels:
+        raise ArgumentError(
+            f"name must be one of {family}'s kernels ({', '.join(kernels)}), not {name!r}"
+        )
+    return name
 
 
 def check_catalog(catalog: object) -> None:

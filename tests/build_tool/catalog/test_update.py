@@ -27,11 +27,12 @@ def held(built, command):
 def test_what_would_drop_a_variant_stops_until_it_is_told(held, command, line):
     before = snapshot(held.catalog)
     errors = command(held, line, status=1).stderr
+    assert snapshot(held.catalog) == before
     assert f"holds 1 variant that this would drop:\n  {name(2)}\n" in errors
     assert "--keep" in errors and "--replace" in errors
     command(held, f"{line} --keep --replace", status=2)
     command(held, f"{line} --keep")
-    assert snapshot(held.catalog) == before
+    assert held.held() == [name(1), name(2)]
 
     assert "1 dropped" in command(held, f"{line} --replace").stdout
     assert held.held() == [name(1)]
