@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cubinet import Error
+from cubinet import Error, __version__
 
 from .errors import UsageError
 
@@ -18,6 +18,7 @@ _MODULES = {
     "check": "commands.check",
     "diff": "commands.review",
     "doctor": "commands.machine",
+    "export": "commands.export",
     "list": "commands.review",
     "merge": "commands.ship",
     "new": "commands.new",
@@ -59,5 +60,6 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="cubinet %(version)s")
 def main() -> None:
     """Compile GPU kernels ahead of time into a catalog of cubins; check it, and ship it."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import TypeVar
 
 from cubinet._format.spellings import AxisValue, same_value
 from cubinet._format.targets import Target
@@ -10,6 +11,9 @@ from cubinet._format.targets import Target
 from ..errors import BuildError, UsageError, not_among
 from ..spec.archs import common_targets
 from ..spec.matrix import Block, Families, Matrix, make_block
+from ..workload.deployments import Deployment
+
+Targeted = TypeVar("Targeted", Block, Deployment)
 
 
 def added_block(text: str, families: Families) -> Block:
@@ -23,20 +27,27 @@ def added_block(text: str, families: Families) -> Block:
 
 
 def with_targets(
-    blocks: Sequence[Block], matrix: Matrix, chosen: tuple[Target, ...], notes: list[str]
-) -> Iterator[Block]:
-    """`chosen` replaces the matrix's targets, and narrows those that a block names itself."""
+    blocks: Sequence[Targeted],
+    matrix: Matrix,
+    chosen: tuple[Target, ...],
+    notes: list[str],
+    held: tuple[Target, ...] = (),
+) -> Iterator[Targeted]:
+    """`chosen` replaces the matrix's targets, and narrows those that a block names itself.
+
+    `held` are those of a catalog that is added to. They only replace the matrix's.
+    """
     for block in blocks:
-        if not (block.targets or chosen or matrix.targets):
+        own = common_targets(block.targets, chosen) if chosen else block.targets
+        if block.targets and not own:
+            notes.append(f"left out {block.where}: its own archs are not among those of --arch")
+        elif targets := own or chosen or held or matrix.targets:
+            yield replace(block, targets=targets)
+        else:
             raise BuildError(
                 f'{matrix.path}: archs is missing; write archs = ["sm_90"] above the first '
                 "table, or pass --arch"
             )
-        own = common_targets(block.targets, chosen) if chosen else block.targets
-        if block.targets and not own:
-            notes.append(f"left out {block.where}: its own archs are not among those of --arch")
-        else:
-            yield replace(block, targets=own or chosen or matrix.targets)
 
 
 def filtered(blocks: list[Block], only: Sequence[str]) -> list[Block]:
