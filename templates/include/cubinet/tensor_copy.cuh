@@ -13,18 +13,16 @@
 #include <cubinet/tensor_map.cuh>
 #include <cubinet/types.cuh>
 
-// One statement for each rank: a `verb` if any, the text `before`, the map and its coordinates, and
-// the text `after`. Each passes five coordinates and names only its own, so further operands always
-// count from %6.
-#define CUBINET_TENSOR_ASM(rank, coordinates, verb, before, after, ...)                           \
-  if constexpr (Rank == rank) {                                                                   \
-    asm volatile("cp.async.bulk" verb ".tensor." #rank "d" before "[%0, {" coordinates "}]" after \
-                 ";"                                                                              \
-                 :                                                                                \
-                 : "l"(&map), "r"(corner[Rank - 1]), "r"(corner[Rank > 1 ? Rank - 2 : 0]),        \
-                   "r"(corner[Rank > 2 ? Rank - 3 : 0]), "r"(corner[Rank > 3 ? Rank - 4 : 0]),    \
-                   "r"(corner[0]), __VA_ARGS__                                                    \
-                 : "memory");                                                                     \
+// One statement for each rank: the text `before`, the map and its coordinates, the text `after`.
+// Each passes five coordinates and names only its own, so further operands always count from %6.
+#define CUBINET_TENSOR_ASM(rank, coordinates, before, after, ...)                              \
+  if constexpr (Rank == rank) {                                                                \
+    asm volatile("cp.async.bulk.tensor." #rank "d" before "[%0, {" coordinates "}]" after ";"  \
+                 :                                                                             \
+                 : "l"(&map), "r"(corner[Rank - 1]), "r"(corner[Rank > 1 ? Rank - 2 : 0]),     \
+                   "r"(corner[Rank > 2 ? Rank - 3 : 0]), "r"(corner[Rank > 3 ? Rank - 4 : 0]), \
+                   "r"(corner[0]), __VA_ARGS__                                                 \
+                 : "memory");                                                                  \
   }
 #define CUBINET_TENSOR_COPY(...)                                    \
   static_assert(Rank <= 5, "a tensor copy has 1 to 5 coordinates"); \
@@ -40,7 +38,7 @@ namespace cubinet {
 template <int Rank>
 __device__ __forceinline__ void load_tensor(uint32_t destination, const TensorMap& map,
                                             const int (&corner)[Rank], Barrier barrier) {
-  CUBINET_TENSOR_COPY("", CUBINET_BULK_LOAD ".tile.mbarrier::complete_tx::bytes [%6], ", ", [%7]",
+  CUBINET_TENSOR_COPY(CUBINET_BULK_LOAD ".tile.mbarrier::complete_tx::bytes [%6], ", ", [%7]",
                       "r"(destination), "r"(barrier.address));
 }
 
@@ -48,23 +46,15 @@ template <int Rank>
 __device__ __forceinline__ void load_tensor(uint32_t destination, const TensorMap& map,
                                             const int (&corner)[Rank], Barrier barrier,
                                             CachePolicy policy) {
-  CUBINET_TENSOR_COPY("",
-                      CUBINET_BULK_LOAD ".tile.mbarrier::complete_tx::bytes.L2::cache_hint [%6], ",
+  CUBINET_TENSOR_COPY(CUBINET_BULK_LOAD ".tile.mbarrier::complete_tx::bytes.L2::cache_hint [%6], ",
                       ", [%7], %8", "r"(destination), "r"(barrier.address), "l"(policy.bits));
-}
-
-// Fetches the box into L2.
-template <int Rank>
-__device__ __forceinline__ void prefetch_tensor_l2(const TensorMap& map,
-                                                   const int (&corner)[Rank]) {
-  CUBINET_TENSOR_COPY(".prefetch", ".L2.global.tile ", "", "n"(0));
 }
 
 // Fenced, committed and waited for as store_bulk is.
 template <int Rank>
 __device__ __forceinline__ void store_tensor(const TensorMap& map, const int (&corner)[Rank],
                                              uint32_t source) {
-  CUBINET_TENSOR_COPY("", ".global.shared::cta.tile.bulk_group ", ", [%6]", "r"(source));
+  CUBINET_TENSOR_COPY(".global.shared::cta.tile.bulk_group ", ", [%6]", "r"(source));
 }
 
 }  // namespace cubinet

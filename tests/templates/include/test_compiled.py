@@ -42,7 +42,7 @@ SAMPLE = [
     ),
     ("barriers", "sm_100", {"scope": "cluster"}, ["STAS.128", "UCGABAR_WAIT"], []),
     ("bulk", "sm_90a", {"hint": "evict_first"}, [*TENSOR_COPIES, "UBLKCP.S.G", "UBLKCP.G.S"], []),
-    ("bulk", "sm_120", {"hint": "none"}, [*TENSOR_COPIES, "UBLKPF.L2", "UTMAPF.L2.4D", "UTMACCTL.PF"], []),
+    ("bulk", "sm_120", {"hint": "none"}, [*TENSOR_COPIES, "UBLKPF.L2", "UTMACCTL.PF"], []),
 ]
 
 # Each shared attention header, and an instruction that its use must leave in the kernel.

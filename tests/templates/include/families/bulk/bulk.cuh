@@ -68,7 +68,6 @@ __device__ void move_box(const TensorMap& source, const TensorMap& target, const
   for (int axis = 0; axis < Rank; ++axis)
     from[axis] = corners[axis], to[axis] = corners[Rank + axis];
   load_and_wait(bytes, [&](Barrier barrier) {
-    prefetch_tensor_l2(source, from);
     load_tensor(shared_address(shared), source, from, barrier, policy...);
   });
   write_buffer(box, bytes);
