@@ -35,10 +35,14 @@ def _dense(module: Any, example: Tensors) -> Bind:
         causal=True,
     )
 
-    def bind(tensors: Tensors) -> Callable[[], object]:
-        return partial(attend, *_queries_and_pool(tensors), out=tensors["out"])
+    def rows(out: torch.Tensor) -> torch.Tensor:
+        """It wants the queries and heads of its one KV head on one axis."""
+        return out.flatten(1, 2)[:, None]
 
-    attend(*_queries_and_pool(example), out=torch.empty_like(example["out"]))
+    def bind(tensors: Tensors) -> Callable[[], object]:
+        return partial(attend, *_queries_and_pool(tensors), out=rows(tensors["out"]))
+
+    attend(*_queries_and_pool(example), out=rows(torch.empty_like(example["out"])))
     return bind
 
 

@@ -16,14 +16,13 @@ __device__ void attend(const Params& p) {
   extern __shared__ __align__(1024) char latent_smem[];
   auto& smem = *reinterpret_cast<typename C::SharedMemory*>(latent_smem);
   Pipeline<C>& pipeline = smem.pipeline;
-  auto is_planner = [] { return opaque(threadIdx.x) == C::kPlannerWarp * kLanes; };
-  if (is_planner()) pipeline.duty = {}, pipeline.deferred = kNoRange;
+  if (pipeline.is_claimer()) pipeline.duty = {}, pipeline.deferred = kNoRange;
   wait_for_previous_kernel();
   clear_unused_queries<C>(p);
 
   // A block usually gets one range, so only the first claim overlaps the reading of the lengths.
   for (bool is_first = true;; is_first = false) {
-    if (is_planner() && blockIdx.y % C::kClusterBlocks == 0) {
+    if (pipeline.is_claimer() && blockIdx.y % C::kClusterBlocks == 0) {
       pipeline.claim = claim_range(&scratch_header(p).claims[blockIdx.y]);
     }
     if (!is_first && !C::share_claim(pipeline)) break;
@@ -39,7 +38,7 @@ __device__ void attend(const Params& p) {
     }
     if (warp_uniform(pipeline.deferred == kNoRange)) break;
     __syncthreads();
-    if (is_planner()) pipeline.resume_deferred_duty(p);
+    if (pipeline.is_claimer()) pipeline.resume_deferred_duty(p);
     __syncthreads();
   }
 }

@@ -26,6 +26,12 @@ struct Pipeline {
 
   __device__ StepKind kind_of(uint32_t nth) { return StepKind(warp_uniform(int(step(nth).kind))); }
 
+  // The one thread that uses `claim`, and writes `duty` and `deferred`.
+  __device__ static bool is_claimer() { return opaque(threadIdx.x) == C::kPlannerWarp * kLanes; }
+
+  // Whether the claim stands for a range. It synchronises the block.
+  __device__ bool has_range() const { return __syncthreads_or(is_claimer() && claim < gridDim.x); }
+
   // For the planner's warp, once the block has a range. A block may wait for other splits only when
   // no range is left, so any combine is put off. That happens only if the blocks do not all run at
   // once.
@@ -35,10 +41,11 @@ struct Pipeline {
       scratch_header(p).deferred[place] = {duty, deferred};
       deferred = place, duty.splits.count = 0;
     }
-    planner.start(p, scheduler.range(claim, p.sequences, opaque(p.ranges_reciprocal)));
+    const int own = __shfl_sync(kAllLanes, lane() == 0 ? claim : 0, 0);
+    planner.start(p, scheduler.range(own, p.sequences, opaque(p.ranges_reciprocal)));
   }
 
-  // For lane 0 of the same warp.
+  // For the claimer.
   __device__ void resume_deferred_duty(const Params& p) {
     DeferredDuty& newest = scratch_header(p).deferred[deferred];
     duty = newest.duty, deferred = newest.earlier;

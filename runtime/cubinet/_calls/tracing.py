@@ -184,6 +184,7 @@ def tabulated(function: Callable[..., T]) -> Callable[..., T]:
         result: T = leaves[0].look_up(cached, arguments)
         return result
 
+    vars(call)["cache_clear"] = cached.cache_clear
     return call
 
 

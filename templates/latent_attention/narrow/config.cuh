@@ -64,16 +64,15 @@ struct Config : Variant {
   static constexpr int kStageBytes =
       QueryTile::kBytes > TokenTile::kBytes ? QueryTile::kBytes : TokenTile::kBytes;
 
-  // Three tiles in flight keep the memory busy. More only make the SMs finish further apart.
+  // Two tiles in flight keep the memory busy. More only make the SMs finish further apart.
   static constexpr int kOtherBytes = Rows * (kTokens + 8) * (4 * kQuarters + 2) + 4096;
   static constexpr int kStagesThatFit = (Variant::kSharedLimit - kOtherBytes) / kStageBytes;
-  static constexpr int kStages = kStagesThatFit < 4 ? kStagesThatFit : 4;
+  static constexpr int kStages = kStagesThatFit < 3 ? kStagesThatFit : 3;
   static_assert(kStages >= 2);
 
   // Synchronises the block, and returns whether the claim stands for a range.
   __device__ static bool share_claim(const Pipeline<Config>& pipeline) {
-    __syncthreads();
-    return warp_uniform(pipeline.claim < gridDim.x);
+    return pipeline.has_range();
   }
 
   __device__ static void attend_range(const Params& p, SharedMemory& smem);

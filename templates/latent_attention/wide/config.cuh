@@ -87,12 +87,12 @@ struct Config : Variant {
   __device__ static bool share_claim(Pipeline<Config>& pipeline) {
     if constexpr (kClusterBlocks > 1) {
       sync_cluster();
-      if (threadIdx.x == 0 && cluster_rank() > 0) pipeline.claim = *in_block(0, &pipeline.claim);
+      if (pipeline.is_claimer() && cluster_rank() > 0) {
+        pipeline.claim = *in_block(0, &pipeline.claim);
+      }
       sync_cluster();
-    } else {
-      __syncthreads();
     }
-    return warp_uniform(pipeline.claim < gridDim.x);
+    return pipeline.has_range();
   }
 
   __device__ static void attend_range(const Params& p, SharedMemory& smem);

@@ -79,8 +79,7 @@ class ValueWarps {
   __device__ void widen(uint32_t step) const {
     wait_copies<3>();
     TokenRows<C>(smem.pipeline.stage(step), warp()).widen();
-    __syncwarp();
-    if (lane() == 0) smem.loaded(step).arrive(1 + kLanes);
+    smem.loaded(step).arrive(lane() == 0 ? 2 : 1);
   }
 
   __device__ void multiply(float (&output)[kGroupDims / 2]) const {

@@ -78,7 +78,7 @@ def test_every_operation_gives_pythons_bits(exported, folder, sizes):
         addresses = {key: array.data_ptr() for key, array in arrays.items()}
         workspace = Workspace(memory.data_ptr(), size.value, memory is zeroed)
         status = exported.call(name, stream, addresses, sizes, workspace)
-        assert not status, exported.explain(status)
+        assert not status, (name, exported.explain(status))
 
     for name, function in exported.functions.items():
         point = {variable: sizes[variable.name] for variable in function.variables}
@@ -94,6 +94,8 @@ def test_every_operation_gives_pythons_bits(exported, folder, sizes):
             in_c(name, graphed, dirty)
         dirty.fill_(0xFF)
         graph.replay()
+        torch.cuda.synchronize()
+        del graph  # or it would be freed during the next capture, and end that
 
         for key, array in expected.items():
             assert torch.equal(bits(eager[key]), bits(array)), (name, key)

@@ -69,17 +69,21 @@ def _q_len(call: Call) -> int:
 
 def _problem(call: Call) -> Problem:
     heads, is_invariant = call.sizes["heads"], call.options["batch_invariant"]
+    batch = call.sizes["batch"]
+    all_queries = call.sizes["tokens"] if _is_packed(call) else batch * _q_len(call)
     # With sparse indices a tile holds one query. With batch_invariant, the kernel must not depend
     # on how many queries the other sequences have.
     if "token_indices" in call.arrays or is_invariant:
         is_one_query = not _is_packed(call) and bool(_q_len(call) == 1)
-        return Problem(heads, heads, is_one_query, is_invariant)
+        return Problem(heads, heads, is_one_query, is_invariant, all_queries)
     if not _is_packed(call):
         rows = heads * _q_len(call)
-        return Problem(rows, rows, True, False)
-    mean = ceil_div(call.sizes["tokens"], maximum(call.sizes["batch"], 1))
+        return Problem(rows, rows, True, False, batch)
+    mean = ceil_div(all_queries, maximum(batch, 1))
     queries = maximum(call.option("max_q_len", mean), 1)
-    return Problem(heads * queries, heads, call.options["max_q_len"] is not None, False)
+    return Problem(
+        heads * queries, heads, call.options["max_q_len"] is not None, False, all_queries
+    )
 
 
 def _token_places(call: Call) -> dict[str, int]:

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._calls.call import Facts
-from ..._calls.tracing import ceil_div, minimum, untraced
+from ..._calls.tracing import ceil_div, maximum, minimum, untraced, where
 from ..._loader.scratch import SCRATCH_SIZES
 
-# In steps: what a work item's queries and epilogue cost.
-_ITEM_OVERHEAD = 1
+# A work item's queries and epilogue take about one step for each this many rows of its tile.
+_OVERHEAD_ROWS = 24
+# From this many rows on, KV splits cost more than leaving a twentieth of the SMs idle.
+_COSTLY_SPLIT_ROWS = 64
 # An item of at most half this many steps is never split.
 _MIN_SPLIT_STEPS = 4
 # Each team gets the same number of SMs. With more teams than this, too many may be left over.
@@ -23,6 +25,7 @@ class Problem(NamedTuple):
     least_rows: int  # a number that divides those of every sequence
     is_exact: bool  # `rows` never share their tokens with others
     is_invariant: bool
+    requests: int  # how many times the batch has `least_rows`, at the most
 
 
 class Schedule(NamedTuple):
@@ -49,13 +52,16 @@ def schedule(problem: Problem, kernels: Mapping[str, Facts], sm_count: int) -> S
     splits = minimum(room // blocks, facts["max_invariant_splits"]) if problem.is_invariant else 0
 
     most_teams = minimum(min(_MOST_TEAMS, facts["max_teams"]), blocks // 2)
-    teams = _largest_divisor(ceil_div(problem.least_rows, tile_rows), most_teams)
+    tiles = ceil_div(problem.least_rows, tile_rows)
+    teams = _largest_divisor(tiles, most_teams)
     ranges = blocks // teams
+    if tile_rows >= _COSTLY_SPLIT_ROWS:
+        ranges = _ranges_of_whole_items(maximum(problem.requests, 1) * (tiles // teams), ranges)
     if f"{kernel}_pairs" in kernels and teams % 2 == 0:
         kernel += "_pairs"
     parameters = {
         "ranges_reciprocal": 2**32 // ranges + 1,
-        "item_overhead": _ITEM_OVERHEAD,
+        "item_overhead": ceil_div(tile_rows, _OVERHEAD_ROWS),
         "min_split_steps": _MIN_SPLIT_STEPS,
         "invariant_splits": splits,
         "slot_rows": slot_rows,
@@ -63,6 +69,13 @@ def schedule(problem: Problem, kernels: Mapping[str, Facts], sm_count: int) -> S
     }
     scratch_bytes = header_bytes + blocks * block_bytes * (splits or 1)
     return Schedule(kernel, (ranges, teams), scratch_bytes, parameters)
+
+
+def _ranges_of_whole_items(items: int, most: int) -> int:
+    """Slightly fewer than `most`, if that divides the items: equal ones are then never split."""
+    each = ceil_div(items, most)
+    fewer = items // each
+    return where(fewer * each == items, where(20 * fewer >= 19 * most, fewer, most), most)
 
 
 @untraced
