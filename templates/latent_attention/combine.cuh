@@ -3,8 +3,6 @@
 // lanes read whole cache lines, since L2 takes as long for a part of one.
 #pragma once
 
-#include <cubinet/named_barrier.cuh>
-
 #include "epilogue.cuh"
 
 namespace cubinet::latent {
@@ -110,8 +108,7 @@ __device__ void combine_many(const Params& p, const Task& task, Strided slots, i
   add_cells<C, kSlots>(p, own, {vector, 0, end}, total);
   if (width < kLanes) combine_lanes(total[0], width);
   room[threadIdx.x] = total[0];
-  // Not __syncthreads, which racecheck takes for no barrier once the roles have handed stages over.
-  detail::NamedBarrier<C::kThreads>{15}.arrive_and_wait();
+  __syncthreads();
   if (group > 0 || vector >= end) return;
 
   const int step = max(width, kLanes);

@@ -92,3 +92,8 @@ def test_tma_loads_pages_but_not_sparse_tokens(variant, form, box_tokens):
     launch = launch_of(variant, 128, 1, form=form)
     assert launch.values["box_tokens"] == box_tokens
     assert all((tiling is not None) == bool(box_tokens) for tiling in launch.tensor_maps.values())
+
+
+@pytest.mark.parametrize(("batch", "ranges"), [(128, 64), (64, 64), (130, 65), (127, 66), (32, 66)])
+def test_a_few_sms_stay_idle_if_equal_sequences_are_then_not_split(variant, batch, ranges):
+    assert launch_of(variant, 128, 1, batch=batch).grid == (ranges, 2)

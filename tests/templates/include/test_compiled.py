@@ -46,7 +46,7 @@ SAMPLE = [
         "bulk",
         "sm_120",
         {"hint": "none"},
-        [*TENSOR_COPIES, "UBLKPF.L2", "UTMAPF.L2.4D", "UTMACCTL.PF"],
+        [*TENSOR_COPIES, "UBLKPF.L2", "UTMACCTL.PF"],
         [],
     ),
 ]

@@ -22,10 +22,10 @@ _MOST_TEAMS = 12
 
 class Problem(NamedTuple):
     rows: int  # that usually read the same tokens
-    least_rows: int  # a number that divides those of every sequence
-    is_exact: bool  # `rows` never share their tokens with others
+    least_rows: int  # every sequence has a multiple of these
+    is_exact: bool  # no token is read by more than `rows`
     is_invariant: bool
-    requests: int  # how many times the batch has `least_rows`, at the most
+    requests: int  # the batch has at most this many times `least_rows`
 
 
 class Schedule(NamedTuple):
