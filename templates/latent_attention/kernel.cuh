@@ -36,7 +36,8 @@ __device__ void attend(const Params& p) {
     if (warp_uniform(pipeline.duty.exists())) {
       combine<C>(p, pipeline.duty, reinterpret_cast<PartialResult*>(pipeline.combine_room));
     }
-    if (!__syncthreads_or(pipeline.is_claimer() && pipeline.deferred != kNoRange)) break;
+    if (warp_uniform(pipeline.deferred == kNoRange)) break;
+    __syncthreads();
     if (pipeline.is_claimer()) pipeline.resume_deferred_duty(p);
     __syncthreads();
   }

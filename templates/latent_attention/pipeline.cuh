@@ -26,7 +26,7 @@ struct Pipeline {
 
   __device__ StepKind kind_of(uint32_t nth) { return StepKind(warp_uniform(int(step(nth).kind))); }
 
-  // The one thread that uses `claim` and `deferred`, and writes `duty`.
+  // The one thread that uses `claim`, and writes `duty` and `deferred`.
   __device__ static bool is_claimer() { return opaque(threadIdx.x) == C::kPlannerWarp * kLanes; }
 
   // Whether the claim stands for a range. It synchronises the block.
