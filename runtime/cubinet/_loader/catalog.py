@@ -1,5 +1,6 @@
 """An opened catalog: it selects variants, and loads each when it is first needed."""
 
+import contextlib
 import itertools
 import os
 import weakref
@@ -196,6 +197,19 @@ def catalog_by_key(key: str) -> Catalog:
             f"this graph was traced with the catalog in {key.rpartition('#')[0]}, which is no "
             "longer open: keep the Catalog, or trace without catalog= and set CUBINET_CATALOG"
         ) from None
+
+
+def catalog_by_digest(digest: str) -> Catalog:
+    """An open catalog whose manifest has that digest, or else the default one if it has."""
+    with contextlib.suppress(CatalogError):
+        default_catalog()
+    for catalog in list(_by_key.values()):
+        if catalog._index.digest == digest:
+            return catalog
+    raise CatalogError(
+        f"this program was traced with the catalog of digest {digest}, which is not open: open "
+        "it and keep the Catalog, or trace without catalog="
+    )
 
 
 def default_catalog() -> Catalog:

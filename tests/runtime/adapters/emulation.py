@@ -82,12 +82,20 @@ def store(out, lse, exact_out, exact_lse):
         lse[...] = exact_lse
 
 
+def bits(array):
+    return array.view(f"u{array.itemsize}")
+
+
 def attend(arguments, out, lse=None):
     call = call_for(attention_reference, arguments, out=out, lse_out=lse)
     if call.draft_mask is not None:
         call = replace(call, draft_mask=np.ascontiguousarray(call.draft_mask))
     if call.new_k is not None:
-        call.k_cache[...], call.v_cache[...] = attention_reference.append(call)
+        caches, appended = (call.k_cache, call.v_cache), attention_reference.append(call)
+        # Only what changes is written, since K and V may be one pool.
+        changes = [bits(old) != bits(new) for old, new in zip(caches, appended, strict=True)]
+        for old, new, changed in zip(caches, appended, changes, strict=True):
+            old[changed] = new[changed]
     store(out, lse, *attention_reference.attend(call))
 
 
@@ -141,7 +149,7 @@ def shared_with_numpy(value):
     if is_tensor(value):
         dtype = _arrays.DtypeNames()[value.dtype]
         address, shape, strides = value.data_ptr(), tuple(value.shape), value.stride()
-    elif type(value).__module__ == "cubinet.jax":
+    elif type(value).__module__.startswith("cubinet._jax."):
         address, (shape, strides, dtype, *_) = _arrays.view(value, "a JAX array")
     else:
         return value

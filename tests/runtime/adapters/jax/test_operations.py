@@ -1,72 +1,54 @@
-"""The JAX adapter: its results, its place in JAX's order of work, and what it refuses."""
+"""Every operation gives the same results, in the same form, eagerly and under `jax.jit`."""
 
-import importlib
 import runpy
 import sys
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import cubinet
 from cubinet_build.harness.accuracy import worst_row_error
-from cubinet_build.spec.hooks import load_module
-from tests.support.paths import TEMPLATES
+from tests.support.paths import EXAMPLES, ROOT
 
-from .emulation import (
+from ..emulation import (
     append_reference,
     call_for,
     latent_reference,
     merge_reference,
     prefill_reference,
 )
-
-jax = pytest.importorskip("jax")
-adapter = pytest.importorskip("cubinet.jax")
-
-attention_cases, attention_comparisons, scan_cases, scan_comparisons = (
-    load_module(TEMPLATES / family, name)
-    for family in ("decode_attention", "chunk_scan")
-    for name in ("cases", "comparisons")
+from .calls import (
+    append_call,
+    assert_all_near,
+    attention_call,
+    attention_comparisons,
+    check_attention,
+    conv_call,
+    conv_comparisons,
+    delta_call,
+    delta_cases,
+    delta_comparisons,
+    jax,
+    jitted,
+    latent_call,
+    merge_call,
+    prefill_call,
+    sample_of,
+    scan_cases,
+    scan_comparisons,
 )
-delta_cases = load_module(TEMPLATES / "gated_delta_scan", "cases")
-delta_comparisons = load_module(TEMPLATES / "gated_delta_scan", "comparisons")
-conv_cases = load_module(TEMPLATES / "causal_conv", "cases")
-conv_comparisons = load_module(TEMPLATES / "causal_conv", "comparisons")
+
+eager = pytest.importorskip("cubinet.jax")
 
 
-@pytest.fixture
-def place(device, monkeypatch):
-    """Makes the test's device JAX's default, and puts a call's NumPy arrays there."""
-    try:
-        target = jax.devices(device)[0]
-    except RuntimeError:
-        pytest.skip("needs JAX's build for CUDA")
-    if device == "cpu":
-        monkeypatch.setattr(adapter, "_is_on_gpu", lambda array: True)
-        monkeypatch.setattr(adapter, "_wait_for_kernel", lambda device: None)
-    with jax.default_device(target):
-        yield lambda call: {
-            name: jax.device_put(value, target) if isinstance(value, np.ndarray) else value
-            for name, value in call.items()
-            if name not in ("out", "lse_out")
-        }
-
-
-def assert_all_near(comparisons):
-    for label, result, reference, tolerance in comparisons:
-        assert worst_row_error(result, reference) <= tolerance, label
-
-
-def attention_call(**fields):
-    return attention_cases.make_call(attention_cases.Case((300, 0, 17), **fields))
-
-
-def check_attention(call, out, lse):
-    assert isinstance(out, jax.Array) and out.dtype == call.q.dtype
-    after = replace(call, out=np.asarray(out), lse_out=np.asarray(lse))
-    assert_all_near(attention_comparisons.comparisons(call, after))
+@pytest.fixture(params=["eager", "jit"])
+def adapter(request):
+    if request.param == "eager":
+        return eager
+    return SimpleNamespace(**{name: jitted(getattr(eager, name)) for name in eager.__all__})
 
 
 @pytest.mark.parametrize(
@@ -77,47 +59,10 @@ def check_attention(call, out, lse):
     ],
     ids=["bf16", "fp8"],
 )
-def test_attention_returns_jax_arrays(catalog, place, fields):
+def test_attention_returns_jax_arrays(adapter, catalog, place, fields):
     call = attention_call(**fields)
     results = adapter.decode_attention(**place(vars(call)), return_lse=True, catalog=catalog)
     check_attention(call, *results)
-
-
-def normal(**shapes):
-    rng = np.random.default_rng(0)
-    return {name: rng.normal(size=s).astype(jax.numpy.bfloat16) for name, s in shapes.items()}
-
-
-def prefill_call():
-    call = normal(q=(40, 4, 128), k=(40, 2, 128), v=(40, 2, 128))
-    return call | {"cu_q_lens": np.int32([0, 33, 40]), "window": 9, "return_lse": True}
-
-
-def latent_call():
-    call = normal(
-        q_latent=(2, 2, 8, 512),
-        q_rope=(2, 2, 8, 64),
-        latent_cache=(2, 9, 512),
-        rope_cache=(2, 9, 64),
-    )
-    return call | {"seq_lens": np.int32([9, 4]), "scale": 0.05, "return_lse": True}
-
-
-def delta_call(make, tokens):
-    return make(delta_cases.Case((tokens,) * 2, key_dim=64, value_dim=64, **delta_cases.FUSED))
-
-
-def append_call():
-    cache, new = (3, 16, 2, 128), (3, 2, 128)
-    call = normal(k_cache=cache, v_cache=cache, new_k=new, new_v=new)
-    return call | {"slots": np.int32([17, -1, 40])}
-
-
-def merge_call():
-    lses = {
-        name: lse.astype(np.float32) for name, lse in normal(lse_a=(5, 4), lse_b=(5, 4)).items()
-    }
-    return normal(out_a=(5, 4, 128), out_b=(5, 4, 128)) | lses | {"return_lse": True}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +74,9 @@ def merge_call():
     ],
     ids=["prefill", "latent", "merge"],
 )
-def test_other_attention_returns_jax_arrays(catalog, place, name, make_call, reference, compute):
+def test_other_attention_returns_jax_arrays(
+    adapter, catalog, place, name, make_call, reference, compute
+):
     call = make_call()
     out, lse = getattr(adapter, name)(**place(call), catalog=catalog)
     assert isinstance(out, jax.Array) and out.dtype == jax.numpy.bfloat16
@@ -138,7 +85,7 @@ def test_other_attention_returns_jax_arrays(catalog, place, name, make_call, ref
     np.testing.assert_allclose(lse, exact_lse, rtol=0, atol=0.01)
 
 
-def test_an_append_returns_new_caches_and_leaves_the_old_ones(catalog, place):
+def test_an_append_returns_new_caches_and_leaves_the_old_ones(adapter, catalog, place):
     call = append_call()
     arguments = place(call)
     caches = adapter.append_kv(**arguments, catalog=catalog)
@@ -146,6 +93,38 @@ def test_an_append_returns_new_caches_and_leaves_the_old_ones(catalog, place):
     for name, cache, after in zip(("k_cache", "v_cache"), caches, expected, strict=True):
         assert np.asarray(cache).tobytes() == after.tobytes()
         assert np.asarray(arguments[name]).tobytes() == append_call()[name].tobytes()
+
+
+@pytest.mark.parametrize("return_lse", [False, True])
+def test_attention_that_appends_returns_the_caches_last(adapter, catalog, place, return_lse):
+    call = attention_call(append=True)
+    arguments = place(vars(call))
+    *results, k_cache, v_cache = adapter.decode_attention(
+        **arguments, return_lse=return_lse, catalog=catalog
+    )
+    assert len(results) == 1 + return_lse
+    assert np.asarray(arguments["k_cache"]).tobytes() == call.k_cache.tobytes()
+    call = call if return_lse else replace(call, lse_out=None)
+    after = {"k_cache": k_cache, "v_cache": v_cache}
+    after |= zip(("out", "lse_out"), results, strict=False)
+    after = replace(call, **{name: np.asarray(array) for name, array in after.items()})
+    assert_all_near(attention_comparisons.comparisons(call, after))
+
+
+@pytest.mark.parametrize("way", [lambda step: step, jax.jit], ids=["eager", "jit"])
+def test_one_pool_for_k_and_v_gets_the_new_tokens_of_both(catalog, place, way):
+    ones = jax.numpy.ones((1, 2, 128), "bfloat16")
+
+    def step(pool):
+        table = jax.numpy.int32([[0]])
+        return eager.decode_attention(
+            ones, pool, pool, jax.numpy.int32([1]), page_table=table, v_page_table=table + 1,
+            new_k=ones * 2, new_v=ones * 3, catalog=catalog,
+        )  # fmt: skip
+
+    out, *pools = way(step)(jax.numpy.zeros((2, 16, 2, 128), "bfloat16"))
+    assert (out == 3).all()
+    assert [pool[:, 0, 0, 0].tolist() for pool in pools] == [[2, 3], [2, 3]]
 
 
 @partial(jax.jit, static_argnames="work")
@@ -163,16 +142,25 @@ def test_a_call_comes_after_jaxs_queued_work_and_before_its_later_work(catalog, 
     # Loading and compiling would hide a race, and a stale buffer must not hold the answer.
     work = 1 << (28 if device == "cuda" else 20)
     wrong_q = delayed(-arguments["q"], work)
-    jax.block_until_ready([-r for r in adapter.decode_attention(**arguments | {"q": wrong_q})])
+    jax.block_until_ready([-r for r in eager.decode_attention(**arguments | {"q": wrong_q})])
     late_q = delayed(arguments["q"], work)
-    negated = [-result for result in adapter.decode_attention(**arguments | {"q": late_q})]
+    negated = [-result for result in eager.decode_attention(**arguments | {"q": late_q})]
     check_attention(call, *[-result for result in negated])
 
 
-def test_a_scan_returns_its_final_states(catalog, place):
+def test_a_scan_returns_its_final_states(adapter, catalog, place):
     call = scan_cases.make_scan(scan_cases.Case((70, 3), packed=True, initial="fp32", gate=True))
     out, final_states = adapter.chunk_scan(**place(call), catalog=catalog)
     results = {"out": np.asarray(out), "final_states": np.asarray(final_states)}
+    assert_all_near(scan_comparisons.comparisons(call, results))
+
+
+def test_a_scan_returns_its_pool_and_leaves_the_old_one(adapter, catalog, place):
+    call = scan_cases.make_scan(scan_cases.Case((5, 9), packed=True, pool="fp32"))
+    arguments = place(call)
+    out, states = adapter.chunk_scan(**arguments, catalog=catalog)
+    np.testing.assert_array_equal(arguments["states"], call["states"])
+    results = {"out": np.asarray(out), "states": np.asarray(states)}
     assert_all_near(scan_comparisons.comparisons(call, results))
 
 
@@ -184,15 +172,11 @@ def test_a_scan_returns_its_final_states(catalog, place):
     ],
     ids=["scan", "drafts"],
 )
-def test_the_delta_rule_returns_its_states(catalog, place, name, make, states):
+def test_the_delta_rule_returns_its_states(adapter, catalog, place, name, make, states):
     call = delta_call(make, 3)
     returned = getattr(adapter, name)(**place(call), catalog=catalog)
     results = dict(zip(("out", states), map(np.asarray, returned), strict=True))
     assert_all_near(delta_comparisons.comparisons(call, results, delta_comparisons.SCAN_TOLERANCES))
-
-
-def conv_call(**fields):
-    return conv_cases.make_call(conv_cases.Case((3, 3), **fields))
 
 
 @pytest.mark.parametrize(
@@ -203,7 +187,7 @@ def conv_call(**fields):
     ],
     ids=["prompts", "drafts"],
 )
-def test_a_convolution_returns_its_new_states(catalog, place, name, fields, written):
+def test_a_convolution_returns_its_new_states(adapter, catalog, place, name, fields, written):
     call = conv_call(**fields)
     out, states = map(np.asarray, getattr(adapter, name)(**place(call), catalog=catalog))
     assert_all_near(
@@ -211,7 +195,7 @@ def test_a_convolution_returns_its_new_states(catalog, place, name, fields, writ
     )
 
 
-def test_a_step_returns_new_states_and_leaves_the_old_ones(catalog, place):
+def test_a_step_returns_new_states_and_leaves_the_old_ones(adapter, catalog, place):
     call = scan_cases.make_step(scan_cases.Case((1, 1, 1)))
     arguments, before = place(call), call["states"].copy()
     out, states = adapter.scan_step(**arguments, catalog=catalog)
@@ -221,12 +205,11 @@ def test_a_step_returns_new_states_and_leaves_the_old_ones(catalog, place):
 
 
 @pytest.mark.parametrize("device", ["cpu"])
-@pytest.mark.parametrize("name", adapter.__all__)
-def test_the_kernel_gets_the_results_memory_and_is_waited_for(
-    fake_runtime, driver, catalog_dir, place, name
+@pytest.mark.parametrize("name", eager.__all__)
+@pytest.mark.parametrize("way", ["eager", "jit"])
+def test_the_kernel_gets_the_results_memory_and_only_an_eager_call_waits(
+    on_fake_driver, driver, place, name, way
 ):
-    on_fake_driver = importlib.import_module(f"{fake_runtime.__name__}.jax")
-    on_fake_driver._is_on_gpu = lambda array: True
     waits = []
 
     def synchronize(stream):
@@ -234,23 +217,13 @@ def test_the_kernel_gets_the_results_memory_and_is_waited_for(
         return (0,)
 
     driver.cuStreamSynchronize = synchronize
-    call, parameters = {
-        "decode_attention": (vars(attention_call()) | {"return_lse": True}, ("out", "lse")),
-        "prefill_attention": (prefill_call(), ("out", "lse")),
-        "latent_attention": (latent_call(), ("out", "lse")),
-        "gated_delta_scan": (delta_call(delta_cases.make_scan, 5), ("out", "final_states")),
-        "gated_delta_step": (delta_call(delta_cases.make_step, 1), ("out", "states")),
-        "append_kv": (append_call(), ("k_cache", "v_cache")),
-        "merge_attention": (merge_call(), ("out", "lse_out")),
-        "causal_conv": (conv_call(states=None), ("out", "final_states")),
-        "causal_conv_step": (conv_call(), ("out", "states")),
-        "chunk_scan": (scan_cases.make_scan(scan_cases.Case((5,))), ("out", "final_states")),
-        "scan_step": (scan_cases.make_step(scan_cases.Case((1,))), ("out", "states")),
-    }[name]
-    catalog = fake_runtime.Catalog.open(catalog_dir)
-    results = getattr(on_fake_driver, name)(**place(call), catalog=catalog)
+    call, parameters = sample_of(name)
+    function = getattr(on_fake_driver.adapter, name)
+    function = jitted(function) if way == "jit" else function
+    results = function(**place(call), catalog=on_fake_driver.catalog)
     (launch,) = driver.launches
-    assert waits == [(launch.stream, 1)]
+    assert launch.stream == (on_fake_driver.streams[0] if way == "jit" else 0)
+    assert waits == ([] if way == "jit" else [(launch.stream, 1)])
     for parameter, result in zip(parameters, results, strict=True):
         address = int.from_bytes(launch.arguments[parameter], "little")
         assert address == result.unsafe_buffer_pointer()
@@ -261,8 +234,17 @@ def test_the_example_is_right_with_the_reference_as_its_kernel(
     catalog, catalog_dir, place, monkeypatch, capsys
 ):
     monkeypatch.setattr(sys, "argv", ["jax_decode.py", str(catalog_dir)])
-    runpy.run_path(str(TEMPLATES.parent / "examples" / "jax_decode.py"))
+    runpy.run_path(str(EXAMPLES / "jax_decode.py"))
     assert "matches float64" in capsys.readouterr().out
+
+
+def test_the_example_of_the_docs_runs(catalog, catalog_dir, place):
+    page = (ROOT / "docs" / "jax.md").read_text(encoding="utf-8")
+    example = page.split("```python")[1].split("```")[0]
+    names = {}
+    exec(example.replace('"artifacts"', repr(str(catalog_dir))), names)
+    assert (names["out"] == 1).all()
+    assert names["v_cache"][5, :, 0, 0].tolist() == [1] * 3 + [0] * 13
 
 
 @pytest.mark.parametrize("device", ["cpu"])
@@ -271,44 +253,42 @@ class TestRefusals:
     def call(self, place):
         return place(vars(attention_call()))
 
-    @pytest.mark.parametrize("name", ["out", "lse_out", "new_k", "new_v"])
-    def test_attention_in_place(self, call, name):
+    @pytest.mark.parametrize("name", ["out", "lse_out", "workspace"])
+    def test_an_array_to_write(self, adapter, call, name):
         with pytest.raises(cubinet.ArgumentError, match=f"{name} would update .* immutable"):
             adapter.decode_attention(**call | {name: call["q"]})
 
-    def test_a_scan_into_a_pool(self, place):
-        call = place(scan_cases.make_scan(scan_cases.Case((5,), pool="fp32")))
-        with pytest.raises(cubinet.ArgumentError, match=r"states would update .* initial_states"):
-            adapter.chunk_scan(**call)
-
-    def test_a_stream(self, call):
+    def test_a_stream(self, adapter, call):
         with pytest.raises(cubinet.ArgumentError, match="stream cannot be given"):
             adapter.decode_attention(**call, stream=0)
 
-    def test_a_traced_array(self, call):
-        with pytest.raises(cubinet.ArgumentError, match="q is being traced"):
-            jax.jit(lambda q: adapter.decode_attention(**call | {"q": q}))(call["q"])
+    def test_an_option_that_is_an_array(self, adapter, call):
+        with pytest.raises(cubinet.ArgumentError, match=r"window must be .* static_argnames"):
+            adapter.decode_attention(**call | {"window": jax.numpy.int32(4)})
 
     def test_a_deleted_array(self, call):
         call["k_cache"].delete()
         with pytest.raises(cubinet.ArgumentError, match="k_cache has been deleted"):
-            adapter.decode_attention(**call)
+            eager.decode_attention(**call)
 
     def test_an_array_in_another_layout(self, call):
         layouts = pytest.importorskip("jax.experimental.layout")
         table = call["page_table"]
         by_column = layouts.Format(layouts.Layout(major_to_minor=(1, 0)), table.sharding)
         with pytest.raises(cubinet.ArgumentError, match="page_table must have the row-major"):
-            adapter.decode_attention(**call | {"page_table": jax.device_put(table, by_column)})
+            eager.decode_attention(**call | {"page_table": jax.device_put(table, by_column)})
 
-    def test_another_frameworks_array(self, call):
+    def test_another_frameworks_array(self, adapter, call):
         with pytest.raises(cubinet.ArgumentError, match="page_table must be a JAX array"):
             adapter.decode_attention(**call | {"page_table": np.asarray(call["page_table"])})
 
-    def test_an_array_on_the_host(self, call, monkeypatch):
+    def test_an_array_on_the_host(self, call, catalog_dir, monkeypatch):
         monkeypatch.undo()
+        catalog = cubinet.Catalog.open(catalog_dir)
         with pytest.raises(cubinet.ArgumentError, match="q must be in GPU memory"):
-            adapter.decode_attention(**call)
+            eager.decode_attention(**call)
+        with pytest.raises(jax.errors.JaxRuntimeError, match="arrays must be in GPU memory"):
+            jitted(eager.decode_attention)(**call | {"catalog": catalog})
 
     def test_the_core_points_to_the_adapter(self, call, catalog_dir):
         catalog = cubinet.Catalog.open(catalog_dir)

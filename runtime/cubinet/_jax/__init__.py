@@ -1,0 +1,1 @@
+"""The parts of `cubinet.jax`: eager calls, and traced ones through XLA's FFI."""
