@@ -78,7 +78,7 @@ def _launch(frame: CallFrame) -> None:
         stream = frame.stream()
     except XlaError as error:
         raise ArgumentError(f"the arrays must be in GPU memory, but XLA says: {error}") from None
-    operation, arguments, arrays, digest = _parse(frame.text_attribute(), frame.device())
+    operation, arguments, arrays, digest = _parse(frame.text_attribute(b"call"), frame.device())
     addresses = frame.addresses()
     arguments = {**arguments, "stream": stream}
     for name, place, layout in arrays:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Generator
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 from .._errors import ArgumentError, Error, KernelNotFound
 
@@ -40,7 +40,9 @@ class Extension(Structure):
     """Only one of the type METADATA_EXTENSION has the last field."""
 
     _fields_ = (
-        *(("struct_size", c_size_t), ("type", c_int), ("next", c_void_p)),
+        ("struct_size", c_size_t),
+        ("type", c_int),
+        ("next", c_void_p),
         ("metadata", POINTER(Metadata)),
     )
 
@@ -83,7 +85,7 @@ class Api(Structure):
         args = ErrorCreateArgs(ctypes.sizeof(ErrorCreateArgs), None, text, code)
         return int(self.XLA_FFI_Error_Create(ctypes.byref(args)))
 
-    def raise_error(self, error: int) -> None:
+    def raise_error(self, error: int) -> NoReturn:
         args = ErrorArgs(ctypes.sizeof(ErrorArgs), None, error)
         self.XLA_FFI_Error_GetDetails(ctypes.byref(args))
         message = args.message.decode(errors="replace")
@@ -100,18 +102,25 @@ class Buffers(Structure):
 
     _fields_ = (
         *_HEADER,
-        *(("size", c_int64), ("types", c_void_p), ("args", POINTER(POINTER(Buffer)))),
+        ("size", c_int64),
+        ("types", c_void_p),
+        ("args", POINTER(POINTER(Buffer))),
     )
 
 
 class ByteSpan(Structure):
     _fields_ = (("ptr", POINTER(ctypes.c_char)), ("len", c_size_t))
 
+    def read(self) -> bytes:
+        return bytes(self.ptr[: self.len])
+
 
 class Attrs(Structure):
     _fields_ = (
         *_HEADER,
-        *(("size", c_int64), ("types", c_void_p), ("names", c_void_p)),
+        ("size", c_int64),
+        ("types", c_void_p),
+        ("names", POINTER(POINTER(ByteSpan))),
         ("attrs", POINTER(POINTER(ByteSpan))),  # where they are strings
     )
 
@@ -134,10 +143,11 @@ class CallFrame(Structure):
         buffers = operands.args[: operands.size] + results.args[: results.size]
         return [buffer[0].data for buffer in buffers]
 
-    def text_attribute(self) -> bytes:
-        """Of a call that has just one attribute, a string."""
-        span = self.attrs.attrs[0][0]
-        return bytes(span.ptr[: span.len])
+    def text_attribute(self, name: bytes) -> bytes:
+        attrs = self.attrs
+        names = [span[0].read() for span in attrs.names[: attrs.size]]
+        text: bytes = attrs.attrs[names.index(name)][0].read()
+        return text
 
     def stream(self) -> int:
         """The handle of the CUDA stream on which the program runs."""

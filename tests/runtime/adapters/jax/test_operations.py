@@ -284,6 +284,7 @@ class TestRefusals:
 
     def test_an_array_on_the_host(self, call, catalog_dir, monkeypatch):
         monkeypatch.undo()
+        monkeypatch.setattr("cubinet._jax.traced._local_gpus", list)
         catalog = cubinet.Catalog.open(catalog_dir)
         with pytest.raises(cubinet.ArgumentError, match="q must be in GPU memory"):
             eager.decode_attention(**call)
