@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,6 +99,7 @@ def _block(table: Table, where: str, folder: Path) -> Iterator[Deployment]:
     targets = () if archs is None else choose_targets(archs, f"{where}: archs")
     for tp in listed(sizes):
         serving = read_serving(lambda key: f"{where}: {key}", tp=tp, **settings)
+        serving = replace(serving, in_block=True)
         yield from (Deployment(name, serving, targets, where, folder) for name in listed(names))
 
 

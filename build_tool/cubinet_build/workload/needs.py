@@ -118,7 +118,7 @@ def _add_model(
 ) -> None:
     serving = deployment.serving
     saved = read_model(deployment.model, serving.tp, notes, deployment.folder)
-    check_split(name, saved, serving.engine)
+    check_split(name, saved, serving)
     models = as_served(saved, name, serving, notes)
     cases = [(model, family_claims(name, model, families)) for model in models]
     pairs = layer_roles(name, cases, serving)

@@ -37,21 +37,24 @@ def layer_roles(name: str, cases: Sequence[Case], serving: Serving) -> list[Laye
     pairs = list(_pairs(name, cases, serving))
     if not any(pair.counted for pair in pairs):
         held = ", ".join(dict.fromkeys(pair.role for pair in pairs))
-        raise BuildError(f"--roles leaves nothing of {name} to prove: its roles are {held}")
+        setting = serving.spelling("roles")
+        raise BuildError(f"{setting} leaves nothing of {name} to prove: its roles are {held}")
     if left_over := [pair for pair in pairs if pair.counted and not pair.families]:
         extent = "in the roles that were asked for" if serving.roles else "whole"
         lines = (f"{pair.name}: {pair.detail}" for pair in left_over)
         heading = f"{name} cannot be served {extent}:"
-        raise BuildError(itemized(heading, lines, *_narrower_claim(pairs, left_over)))
+        raise BuildError(itemized(heading, lines, *_narrower_claim(pairs, left_over, serving)))
     return pairs
 
 
-def _narrower_claim(pairs: Sequence[LayerRole], left_over: Sequence[LayerRole]) -> Iterator[str]:
+def _narrower_claim(
+    pairs: Sequence[LayerRole], left_over: Sequence[LayerRole], serving: Serving
+) -> Iterator[str]:
     """The option that would succeed, if --roles alone can do that."""
     lacking = {pair.role for pair in left_over}
     served = dict.fromkeys(p.role for p in pairs if p.counted and p.role not in lacking)
     if served and not lacking & {DRAFT, BEAM}:
-        yield f"If other kernels do that work, give --roles {','.join(served)}"
+        yield f"If other kernels do that work, give {serving.spelling('roles', ','.join(served))}"
 
 
 def _pairs(name: str, cases: Sequence[Case], serving: Serving) -> Iterator[LayerRole]:
@@ -60,7 +63,7 @@ def _pairs(name: str, cases: Sequence[Case], serving: Serving) -> Iterator[Layer
         for role in layer.roles:
             families: tuple[str, ...] = ()
             if not serving.counts(role):
-                detail = "--roles leaves it out"
+                detail = f"{serving.spelling('roles')} leaves it out"
             elif not (detail := _why_no_family(layer, role, cases)):
                 players = (c.family for _, claims in cases for c in claims if c.plays(layer, role))
                 families = tuple(dict.fromkeys(players))

@@ -27,6 +27,13 @@ class Serving:
     beams: bool = False
     roles: tuple[str, ...] = ()  # narrows the claim to these
     engine: Engine = field(default_factory=Engine)
+    in_block: bool = False  # of a matrix, which no option can change
+
+    def spelling(self, key: str, value: str = "") -> str:
+        """A setting as the user would write it, for advice."""
+        if self.in_block:
+            return f'`{key} = "{value}"`' if value else f"`{key}`"
+        return f"--{key.replace('_', '-')} {value}".rstrip()
 
     def counts(self, role: str) -> bool:
         """Whether the role is part of the proof."""
@@ -40,10 +47,10 @@ def as_served(model: Model, name: str, serving: Serving, notes: list[str]) -> It
     engine = serving.engine
     dtypes = [dtype for dtype in serving.dtypes if dtype != "auto"]
     if not dtypes or "auto" in serving.dtypes:
-        dtypes += _own_dtypes(model, name, notes)
+        dtypes += _own_dtypes(model, name, serving, notes)
     cache_dtypes = [dtype for dtype in serving.cache_dtypes if dtype != "auto"]
     if not cache_dtypes or "auto" in serving.cache_dtypes:
-        cache_dtypes += _own_cache_dtypes(model, name, engine, notes)
+        cache_dtypes += _own_cache_dtypes(model, name, serving, notes)
     if engine.scales_sparse_latents and _FP8 in cache_dtypes and _is_sparse(model):
         raise BuildError(
             f"{name} cannot be served with an FP8 cache in {engine.name}'s layout, whose rows of "
@@ -78,28 +85,30 @@ def _is_sparse(model: Model) -> bool:
     return any(INDEXER in layer.roles for layer in model.layers)
 
 
-def _own_dtypes(model: Model, name: str, notes: list[str]) -> Sequence[AxisValue]:
+def _own_dtypes(model: Model, name: str, serving: Serving, notes: list[str]) -> Sequence[AxisValue]:
     if model.dtype and model.dtype in _SERVED_DTYPES:
         return [model.dtype]
     stated = f"is saved in {clipped(model.dtype)}" if model.dtype else "states no dtype"
-    notes.append(f"{name} {stated}, so both bf16 and fp16 count; --dtype picks one")
+    setting = serving.spelling("dtype")
+    notes.append(f"{name} {stated}, so both bf16 and fp16 count; {setting} picks one")
     return _SERVED_DTYPES
 
 
 def _own_cache_dtypes(
-    model: Model, name: str, engine: Engine, notes: list[str]
+    model: Model, name: str, serving: Serving, notes: list[str]
 ) -> Sequence[AxisValue]:
+    engine, setting = serving.engine, serving.spelling("cache_dtype")
     if model.cache_dtype == _FP8 and engine.follows_declared_cache is not None:
         return [_FP8 if engine.follows_declared_cache else "same"]
     if model.cache_dtype == _FP8:
         notes.append(
             f"{name} declares an FP8 KV cache, so both {_FP8} and the model's type count; "
-            "--cache-dtype picks one"
+            f"{setting} picks one"
         )
         return ["same", _FP8]
     if model.cache_dtype:
         notes.append(
             f"{name} declares a KV cache of {clipped(model.cache_dtype)}, which is not counted; "
-            "--cache-dtype says what the server uses"
+            f"{setting} says what the server uses"
         )
     return ["same"]

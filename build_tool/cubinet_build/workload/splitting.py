@@ -3,11 +3,13 @@
 from ..errors import BuildError
 from .engines import Engine
 from .models import ATTENTION, GATED_DELTA, Layer, Model
+from .serving import Serving
 
 _MOST_GPUS_OFFERED = 128
 
 
-def check_split(name: str, model: Model, engine: Engine) -> None:
+def check_split(name: str, model: Model, serving: Serving) -> None:
+    engine = serving.engine
     for layer in model.layers:
         if not _splits(layer, model.tp, engine):
             possible = (
@@ -18,7 +20,7 @@ def check_split(name: str, model: Model, engine: Engine) -> None:
             groups = f" in {layer.groups} groups" if layer.groups > 1 else ""
             raise BuildError(
                 f"{name} cannot be split among {model.tp} GPUs: its {layer} have {layer.heads} "
-                f"heads{groups}. --tp may be {', '.join(possible)}"
+                f"heads{groups}. {serving.spelling('tp')} may be {', '.join(possible)}"
             )
 
 

@@ -1,6 +1,7 @@
 """`[[model]]` blocks, engines, and what a catalog records of them."""
 
 import json
+import re
 
 import pytest
 
@@ -144,6 +145,22 @@ def test_options_take_the_place_of_a_matrix_that_is_not_named(fleet, command):
     assert "covers 3 of 4" in command(fleet, f"check artifacts cubinet.toml {model}", 1).stdout
     assert "is a matrix" in command(fleet, "check cubinet.toml", status=2).stderr
     assert "need --model" in command(fleet, "check --tp 2", status=2).stderr
+
+
+def test_a_block_is_advised_in_its_own_words(project, dry_run):
+    project.write("sparse.json", json.dumps(DEEPSEEK_V32))
+    unsettled = {"torch_dtype": None, "quantization_config": FP8_SCHEME}
+    project.write("llama.json", json.dumps(LLAMA_8B | unsettled))
+    append(project, '[[model]]\nname = "llama.json"\ntp = 3\n[[model]]\nname = "sparse.json"\n')
+    refusals = dry_run(status=1).stderr
+    assert "`tp` may be 1, 2, 4" in refusals
+
+    project.edit("cubinet.toml", "tp = 3", "tp = 4")
+    append(project, re.search("give `(.*)`", refusals)[1])
+    notes = dry_run().stderr
+    for advice in "`dtype` picks one", "`cache_dtype` picks one", "`roles` leaves it out":
+        assert advice in notes
+    assert "--" not in refusals + notes
 
 
 def test_a_family_named_model_keeps_its_blocks(project, dry_run):
