@@ -1,6 +1,5 @@
 """What becomes of the variants that a folder holds when a build or a merge writes to it."""
 
-import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -132,5 +131,5 @@ def _refuse_two_interfaces(
             )
             raise BuildError(
                 f"the variants of {name} in {folder} have {difference}, so they cannot be kept. "
-                f"Run `{shlex.join(rebuild_command(folder))}` first, or pass --replace"
+                f"Run `{rebuild_command(folder)}` first, or pass --replace"
             )

@@ -1,6 +1,5 @@
 """The releases of cubinet that can launch a catalog, as its wheel requires them."""
 
-import shlex
 from pathlib import Path
 
 from packaging.version import Version
@@ -27,7 +26,7 @@ def runtime_requirement(catalog: Path, manifest: Manifest, notes: list[str]) -> 
         f"{catalog} has interface {held[other]} of {other}, "
         f"and this cubinet launches interface {today[other]}"
     )
-    rebuild = f"`{shlex.join(rebuild_command(catalog))}`"
+    rebuild = f"`{rebuild_command(catalog)}`"
     if not all(held[name] < today[name] for name in operations):
         raise BuildError(f"{cause}. Run {rebuild}, or pack it with the cubinet that built it")
     version = Version(cubinet.__version__)

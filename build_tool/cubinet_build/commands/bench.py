@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import cubinet
-from cubinet._format.manifest_file import ManifestIndex
+from cubinet._format.manifest_file import CatalogPath, ManifestIndex
 
 from ..catalog.listing import counted
 from ..errors import UsageError, not_among
@@ -26,14 +26,14 @@ from ..harness.bench import (
 from ..harness.floor import floor_kernel
 from ..harness.gpu import Gpu
 from ..spec.matrix import family_folders
+from .options import FOLDER_OR_WHEEL, templates_option
 
 _JSON_FORMAT = 1
-_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _ROW = "{:36}{:>7}{:>10}{:>9}{:>7}{:>9}{:>9}{:>9}"
 
 
 @click.command()
-@click.argument("catalog", metavar="[DIR]", type=_FOLDER, default="artifacts")
+@click.argument("catalog", metavar="[DIR|WHEEL]", type=FOLDER_OR_WHEEL, default="artifacts")
 @click.option(
     "--case",
     "patterns",
@@ -48,16 +48,10 @@ _ROW = "{:36}{:>7}{:>10}{:>9}{:>7}{:>9}{:>9}{:>9}"
     multiple=True,
     help="Also time each case in this form, such as append or batch_invariant. May be repeated.",
 )
-@click.option(
-    "--templates",
-    metavar="DIR",
-    multiple=True,
-    type=_FOLDER,
-    help="A family of your own, or a folder of them. May be repeated.",
-)
+@templates_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and the table to stderr.")
 def bench(
-    catalog: Path,
+    catalog: CatalogPath,
     patterns: tuple[str, ...],
     forms: tuple[str, ...],
     templates: tuple[Path, ...],
@@ -65,15 +59,15 @@ def bench(
 ) -> None:
     """Time a catalog's kernels on this GPU, beside the limits of its memory and tensor cores.
 
-    DIR is ./artifacts by default.
+    The catalog is ./artifacts by default.
     """
-    folders = family_folders(templates)
-    families = [name for name in ManifestIndex(catalog).families if name in folders]
+    folders, index = family_folders(templates), ManifestIndex(catalog)
+    families = [name for name in index.families if name in folders]
     benchmarks = _choose(
         {name: family_benchmarks(folders[name]) for name in families}, patterns, forms
     )
     gpu = Gpu()
-    opened = cubinet.Catalog.open(catalog)
+    opened = cubinet.Catalog(catalog, index)
     floor = floor_kernel(opened)
 
     peak = gpu.peak_flops

@@ -4,16 +4,18 @@ from pathlib import Path
 
 import click
 
+from cubinet._format.manifest_file import CatalogPath
+
 from ..catalog.listing import counted, size_text
 from ..export.c_files import c_files
 from ..export.description import read_description
 from ..export.freezing import freeze
 from ..files import write_atomically
-from .options import EXISTING_FILE, FOLDER, catalog_argument
+from .options import EXISTING_FILE, FOLDER, readable_argument
 
 
 @click.command()
-@catalog_argument
+@readable_argument
 @click.argument("description", metavar="FILE.py", type=EXISTING_FILE)
 @click.option(
     "-o",
@@ -24,7 +26,7 @@ from .options import EXISTING_FILE, FOLDER, catalog_argument
     show_default=True,
     help="The folder for the header and the source.",
 )
-def export(catalog: Path, description: Path, output: Path) -> None:
+def export(catalog: CatalogPath, description: Path, output: Path) -> None:
     """Write the calls that FILE.py describes as C, with the catalog's cubins embedded."""
     for frozen in [freeze(library, catalog) for library in read_description(description)]:
         name = frozen.library.name

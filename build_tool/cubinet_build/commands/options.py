@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,16 @@ class _FolderOrWheel(click.Path):
         if path.suffix == ".toml" and path.is_file():
             self.fail(f"{path} is a matrix, and a catalog's folder or wheel goes here", param, ctx)
         return ctx.with_resource(folder_or_wheel(path))
+
+
+class _CatalogFolder(click.Path):
+    """A catalog that a command changes or packs."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if Path(value).suffix == ".whl" and Path(value).is_file():
+            merge = shlex.join(["cubinet", "merge", str(value), "-o", "DIR"])
+            self.fail(f"a folder goes here, and `{merge}` makes one of this wheel", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 FOLDER_OR_WHEEL = _FolderOrWheel(exists=True)
@@ -55,7 +66,9 @@ def cache_option(flag: str, parameter: str, variable: str, meaning: str) -> Call
 caches_option = cache_option(
     "--cache", "caches", "CUBINET_CACHE", "Where compiled variants are kept."
 )
-catalog_argument = click.argument("catalog", metavar="DIR", type=EXISTING_FOLDER)
+catalog_argument = click.argument(
+    "catalog", metavar="DIR", type=_CatalogFolder(exists=True, file_okay=False, path_type=Path)
+)
 readable_argument = click.argument("catalog", metavar="DIR|WHEEL", type=FOLDER_OR_WHEEL)
 templates_option = click.option(
     "--templates",

@@ -6,12 +6,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from cubinet import ArgumentError, Catalog, Error, workspace_bytes
 from cubinet._format.manifest import Variant
-from cubinet._format.manifest_file import ManifestIndex, read_cubin
+from cubinet._format.manifest_file import CatalogPath, ManifestIndex, read_cubin
 from cubinet.planning import Launch, Operand, Plan, Planner
 
 from ..errors import BuildError
@@ -72,20 +71,20 @@ class FrozenLibrary:
         return int(max(needs, default=0))
 
 
-def freeze(library: Library, catalog: Path) -> FrozenLibrary:
+def freeze(library: Library, catalog: CatalogPath) -> FrozenLibrary:
     if not library.calls:
         raise BuildError(f"the library {library.name} has no calls")
-    planner = Planner(Catalog.open(catalog), library.gpu, library.sm_count)
+    index = ManifestIndex(catalog)
+    planner = Planner(Catalog(catalog, index), library.gpu, library.sm_count)
     functions = []
     for name, call in library.calls.items():
         try:
             functions.append(_function(name, call, planner))
         except BuildError as error:
             raise BuildError(f"{library.name}_{name} cannot be exported: {error}") from None
-    families = ManifestIndex(catalog).families
     variants = {each.variant.digest: each.variant for f in functions for each in f.launches}
     cubins = {
-        digest: (variant, read_cubin(catalog, variant, families[variant.family].interface))
+        digest: (variant, read_cubin(catalog, variant, index.families[variant.family].interface))
         for digest, variant in variants.items()
     }
     return FrozenLibrary(library, functions, cubins)

@@ -1,10 +1,9 @@
 """The one command that fills all the gaps that a proof found."""
 
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from cubinet._format.misses import addition
+from cubinet._format.misses import addition, build_command
 
 from ..spec.builtin_files import MATRIX_NAME
 from ..workload.coverage import Verdict
@@ -12,16 +11,12 @@ from .proof import Proof, Question
 
 
 def mending_command(question: Question, proof: Proof) -> str | None:
-    """None if no build can fill any. The catalog of a wheel is mended in a copy."""
+    """None if no build can fill any."""
     gaps = [verdict for verdict in proof.coverage.verdicts if verdict.is_gap]
     if not any(gap.remedy for gap in gaps):
         return None
-    folder, steps = str(question.catalog), []
-    if not isinstance(question.catalog, Path):
-        if any(gap.status == "damaged" for gap in gaps):  # so that it cannot be copied
-            return None
-        folder = Path(folder).stem.removesuffix("-py3-none-any") + "-mended"
-        steps.append(["cubinet", "merge", str(question.catalog), "-o", folder])
+    if not isinstance(question.catalog, Path) and any(gap.status == "damaged" for gap in gaps):
+        return None  # a wheel is mended in a copy, and this one cannot be copied
 
     matrix, templates = proof.matrix, [*question.templates]
     # A matrix is short to name, but it builds nothing if a model is refused, and it passes over a
@@ -32,10 +27,8 @@ def mending_command(question: Question, proof: Proof) -> str | None:
     else:
         what = [*_additions(gaps)]
         templates += matrix.templates if matrix and matrix.path != Path(MATRIX_NAME) else ()
-    compiler = ["--compiler", "nvrtc"] if any(gap.cuda_12 for gap in gaps) else []
-    folders = _repeated("--templates", templates)
-    steps.append(["cubinet", "build", "-o", folder, *what, *compiler, *folders])
-    return " && ".join(map(shlex.join, steps))
+    what += _repeated("--templates", templates)
+    return build_command(question.catalog, *what, cuda_12=any(gap.cuda_12 for gap in gaps))
 
 
 def _additions(gaps: Sequence[Verdict]) -> Iterator[str]:

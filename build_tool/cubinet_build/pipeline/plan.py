@@ -1,6 +1,5 @@
 """From a command line, a matrix and what the output folder holds to the variants to build."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -175,7 +174,7 @@ def _not_built(held: Manifest, jobs: Sequence[Job]) -> list[Variant]:
 
 
 def _cannot_rebuild(folder: Path, reasons: Sequence[str]) -> BuildError:
-    command = shlex.join([*rebuild_command(folder), "--replace"])
+    command = f"{rebuild_command(folder)} --replace"
     heading = f"{folder} holds {counted(len(reasons), 'variant')} that can no longer be built:"
     return BuildError(itemized(heading, reasons, f"To go on without, run `{command}`."))
 

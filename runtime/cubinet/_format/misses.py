@@ -4,6 +4,7 @@ import itertools
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from .._errors import KernelNotFound
 from .manifest import Family, variant_name
@@ -44,7 +45,7 @@ def miss(index: ManifestIndex, folder: CatalogPath, request: Request) -> KernelN
             "This driver runs only what CUDA 12 compiles. Upgrade it to 580 or later, "
             "or build with `pip install 'cubinet[cu12]'`."
         )
-    command = shlex.join(add_command(folder, request, remedy))
+    command = _add_command(folder, request, remedy)
     return KernelNotFound("\n".join([*lines, "To add it:", f"  {command}"]), command)
 
 
@@ -55,7 +56,7 @@ def interface_miss(
     if request.interface is None or not interface_differs(index, request):
         return None
     held = index.families[request.family].interface
-    command = shlex.join(rebuild_command(folder))
+    command = rebuild_command(folder)
     cause = (
         f"the catalog in {folder} has interface {held} of {request.family}, "
         f"and this cubinet launches interface {request.interface}."
@@ -98,10 +99,13 @@ def find_remedy(
     return reasons[0]
 
 
-def add_command(folder: CatalogPath, request: Request, remedy: Remedy) -> list[str]:
-    words = ["cubinet", "build", "-o", str(folder), "--arch", remedy.target.spelling]
-    words += ["--add", addition(request.family, remedy.axes)]
-    return [*words, "--compiler", "nvrtc"] if needs_cuda_12(request.driver) else words
+def build_command(catalog: CatalogPath, *options: str, cuda_12: bool) -> str:
+    compiler = ("--compiler", "nvrtc") if cuda_12 else ()
+    return f"{_changing(catalog, 'build -o')} {shlex.join([*options, *compiler])}"
+
+
+def rebuild_command(catalog: CatalogPath) -> str:
+    return _changing(catalog, "rebuild")
 
 
 def addition(family: str, axes: Mapping[str, object]) -> str:
@@ -109,12 +113,23 @@ def addition(family: str, axes: Mapping[str, object]) -> str:
     return f"{family}:{format_axes(axes)}".removesuffix(":")
 
 
-def rebuild_command(folder: CatalogPath) -> list[str]:
-    return ["cubinet", "rebuild", str(folder)]
-
-
 def needs_cuda_12(driver: int | None) -> bool:
     return driver is not None and driver < CUDA_13
+
+
+def _add_command(catalog: CatalogPath, request: Request, remedy: Remedy) -> str:
+    options = "--arch", remedy.target.spelling, "--add", addition(request.family, remedy.axes)
+    return build_command(catalog, *options, cuda_12=needs_cuda_12(request.driver))
+
+
+def _changing(catalog: CatalogPath, command: str) -> str:
+    """A shell's line that runs `command` on the catalog's folder. A wheel is first copied into
+    one, with --keep so that several such lines add up."""
+    if isinstance(catalog, Path):
+        return f"cubinet {command} {shlex.quote(str(catalog))}"
+    copy = Path(Path(str(catalog)).stem.removesuffix("-py3-none-any") + "-mended")
+    merge = shlex.join(["cubinet", "merge", str(catalog), "-o", str(copy), "--keep"])
+    return f"{merge} && {_changing(copy, command)}"
 
 
 def _nearest(index: ManifestIndex, request: Request) -> list[str]:

@@ -18,6 +18,13 @@ from ..project import name, snapshot
 DATA = "cubinet_catalogs/cubinet_catalog"
 MANIFEST = f"{DATA}/catalog.json"
 INFO = "cubinet_catalog-1.dist-info"
+CALLS = """\
+from cubinet_build.export import Array, Library
+library = Library("lib", gpu="a100", sm_count=108)
+@library.kernel("tiny", {"width": 3})
+def fill(facts):
+    return 1, {"out": Array("fp32", 8), "count": 8}
+"""
 
 
 @pytest.fixture
@@ -52,6 +59,20 @@ def test_a_wheel_gives_what_its_folder_does(built, command, wheel):
     command(built, "merge w.whl -o unpacked")
     assert snapshot(built.folder / "unpacked") == snapshot(built.catalog)
     assert "not the pinned one" in command(built, f"verify w.whl --digest {'0' * 64}", 1).stderr
+
+
+def test_an_export_that_misses_in_a_wheel_gives_a_command_that_works(built, command, wheel):
+    built.write("calls.py", CALLS)
+    advice = command(built, "export w.whl calls.py", status=1).stderr.splitlines()[-1]
+    merge, build = (step.strip().removeprefix("cubinet ") for step in advice.split("&&"))
+    for line in merge, build, merge:  # the command of a second miss keeps the first one's work
+        command(built, line)
+    assert "1 call, 1 cubin" in command(built, "export w-mended calls.py").stdout
+
+
+def test_a_command_that_needs_a_folder_says_how_to_get_one(built, command, wheel):
+    for line in "rebuild w.whl", "pack w.whl":
+        assert "`cubinet merge w.whl -o DIR`" in command(built, line, status=2).stderr
 
 
 @pytest.mark.parametrize("harm", ["folder", "flipped", "replaced", "absent"])

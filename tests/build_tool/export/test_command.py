@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.ops.exported import LAYERS, cuda_headers
+from cubinet_build.catalog.wheel import write_wheel
 from cubinet_build.cli import main
 from cubinet_build.driver import device_info
 from tests.support.paths import EXAMPLES, ROOT
@@ -63,9 +64,8 @@ def on_stub(tmp_path_factory):
     return os.environ | paths
 
 
-def test_the_files_are_the_same_in_any_process_and_compile_as_cpp(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "elsewhere")
-    for seed, catalog in ("1", folder), ("2", copy):
+def test_the_files_are_the_same_in_any_process_or_from_a_wheel_and_compile_as_cpp(folder, tmp_path):
+    for seed, catalog in ("1", folder), ("2", write_wheel(folder, tmp_path, "c", "1", [])):
         command = sys.executable, "-m", "cubinet_build", "export", catalog, LAYERS
         said = run(*command, "-o", tmp_path / seed, env=os.environ | {"PYTHONHASHSEED": seed})
         assert "11 calls, 11 cubins" in said

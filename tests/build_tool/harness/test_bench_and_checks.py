@@ -204,6 +204,17 @@ def test_each_variant_is_checked_alone(simulated, catalog, family):
     }
 
 
+def test_a_wheel_is_checked_and_timed_as_its_folder_is(simulated, catalog, family, tmp_path):
+    wheel = command("pack", catalog, "-o", tmp_path).stdout.strip()
+    for *line, words in [
+        ("verify", "--run", "passed   fill:value=1 for sm_90a: 1 check"),
+        ("bench", "--case", "two", "16.0"),
+    ]:
+        of_folder, of_wheel = (command(*line, c, "--templates", family) for c in (catalog, wheel))
+        assert of_wheel.stdout == of_folder.stdout.replace(str(catalog), wheel)
+        assert words in of_wheel.stdout
+
+
 @pytest.mark.parametrize("hooks", [None, "", "def checks(axes, catalog, gpu): return []"])
 def test_a_variant_without_checks_has_not_passed(simulated, catalog, tmp_path, hooks):
     if hooks is not None:
