@@ -9,6 +9,7 @@ from ..workload.needs import Workload
 from .compiling import Compiling, carry_out, compiling_options
 from .options import (
     EXISTING_FILE,
+    EXISTING_FOLDER,
     FOLDER,
     catalog_argument,
     chosen_policy,
@@ -17,6 +18,14 @@ from .options import (
     templates_option,
 )
 from .workload import workload_options
+
+_include_option = click.option(
+    "--include",
+    metavar="DIR",
+    multiple=True,
+    type=EXISTING_FOLDER,
+    help="A folder of headers, searched before the matrix's. May be repeated.",
+)
 
 
 @click.command()
@@ -52,6 +61,7 @@ from .workload import workload_options
 @replace_option
 @workload_options
 @templates_option
+@_include_option
 @compiling_options
 def build(
     matrix: Path | None,
@@ -63,6 +73,7 @@ def build(
     replace: bool,
     workload: Workload,
     templates: tuple[Path, ...],
+    include: tuple[Path, ...],
     compiling: Compiling,
 ) -> None:
     """Build a catalog from a matrix, or for a model or a trace.
@@ -70,17 +81,23 @@ def build(
     MATRIX is ./cubinet.toml by default, or else the built-in one.
     """
     policy = chosen_policy(keep, replace)
-    plan = make_plan(Request(output, matrix, arch, only, add, templates, workload, policy))
-    carry_out(plan, output, compiling)
+    request = Request(output, matrix, arch, only, add, templates, workload, policy, include)
+    carry_out(make_plan(request), output, compiling)
 
 
 @click.command()
 @catalog_argument
 @click.option("--replace", is_flag=True, help="Drop the variants that can no longer be built.")
 @templates_option
+@_include_option
 @compiling_options
 def rebuild(
-    catalog: Path, replace: bool, templates: tuple[Path, ...], compiling: Compiling
+    catalog: Path,
+    replace: bool,
+    templates: tuple[Path, ...],
+    include: tuple[Path, ...],
+    compiling: Compiling,
 ) -> None:
     """Build a catalog's own variants again, with today's templates."""
-    carry_out(rebuild_plan(catalog, templates, drop_impossible=replace), catalog, compiling)
+    plan = rebuild_plan(catalog, templates, include, drop_impossible=replace)
+    carry_out(plan, catalog, compiling)

@@ -26,7 +26,9 @@ def mending_command(question: Question, proof: Proof) -> str | None:
         what = [str(matrix.path), "--keep", *_repeated("--arch", question.archs)]
     else:
         what = [*_additions(gaps)]
-        templates += matrix.templates if matrix and matrix.path != Path(MATRIX_NAME) else ()
+        if matrix and matrix.path != Path(MATRIX_NAME):  # which a build would not find
+            templates += matrix.templates
+            what += _repeated("--include", matrix.include)
     what += _repeated("--templates", templates)
     return build_command(question.catalog, *what, cuda_12=any(gap.cuda_12 for gap in gaps))
 

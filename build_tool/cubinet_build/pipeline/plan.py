@@ -45,6 +45,7 @@ class Request:
     templates: Sequence[Path] = ()
     workload: Workload = field(default_factory=Workload)
     policy: Policy | None = None  # from --keep or --replace
+    include: Sequence[Path] = ()
 
     @property
     def default_policy(self) -> Policy:
@@ -109,7 +110,7 @@ def make_plan(request: Request) -> Plan:
         settings = matrix
         check_budgets(matrix, families)
         check_flags(matrix.flags, f"{matrix.path}: [build] flags")
-    jobs, records = expand(blocks, matrix.include, settings.flags, notes)
+    jobs, records = expand(blocks, (*request.include, *matrix.include), settings.flags, notes)
     rest = _not_built(held, jobs) if held else []
     if kept and rest and read_record(kept).flags != settings.flags:
         notes.append(
@@ -132,7 +133,9 @@ def make_plan(request: Request) -> Plan:
     )
 
 
-def rebuild_plan(folder: Path, templates: Sequence[Path], *, drop_impossible: bool) -> Plan:
+def rebuild_plan(
+    folder: Path, templates: Sequence[Path], include: Sequence[Path] = (), *, drop_impossible: bool
+) -> Plan:
     """The catalog's own variants, flags and budgets, with today's templates."""
     held = read_manifest(folder)
     matrix = read_matrix(default_matrix(templates))
@@ -151,7 +154,7 @@ def rebuild_plan(folder: Path, templates: Sequence[Path], *, drop_impossible: bo
         raise _cannot_rebuild(folder, again.reasons)
     notes += (f"left out {reason}" for reason in again.reasons)
     settings = _recorded_settings(folder, held)
-    jobs, records = expand(again.blocks, matrix.include, settings.flags, notes)
+    jobs, records = expand(again.blocks, (*include, *matrix.include), settings.flags, notes)
     return Plan(
         jobs,
         Record(records, settings.flags, settings.budgets),

@@ -139,6 +139,18 @@ def test_the_gaps_of_a_wheel_are_mended_in_a_copy(fleet, command):
     command(fleet, "check cubinet_catalog-1-mended")
 
 
+def test_the_command_has_the_folders_of_a_matrix_that_a_build_would_not_find(built, command):
+    (built.folder / "kernels/include").rename(built.folder / "headers")
+    built.edit("cubinet.toml", "[build]", '[build]\ninclude = "headers"').rename(
+        built.folder / "fleet.toml"
+    )
+    built.cubin(1).write_bytes(b"rot")
+    report = json.loads(command(built, "check artifacts fleet.toml --json", status=1).stdout)
+    command(built, report["command"].removeprefix("cubinet "))
+    command(built, "check artifacts fleet.toml")
+    command(built, "rebuild artifacts --templates kernels --include headers")
+
+
 def test_options_take_the_place_of_a_matrix_that_is_not_named(fleet, command):
     model = "--model m/wide.json --tp 8 --arch a100"
     assert "covers 1 of 1" in command(fleet, f"check artifacts {model}").stdout
