@@ -24,13 +24,12 @@ class Engine:
     scales_sparse_latents: bool = False  # keeps scales inside each FP8 token, which no family reads
     repeats_kv_heads: bool = True  # where there are fewer than GPUs
     runs_as: Mapping[str, str] = field(default_factory=dict)  # roles that it does with another's
-    only_attends: bool = False  # it calls no kernel of a recurrent layer
 
 
 ENGINES = {
     str(engine.name): engine
     for engine in (
-        # attn_implementation="cubinet", which passes the cache as pages of one token.
+        # cubinet.transformers, which passes the cache as pages of one token.
         Engine(
             "transformers",
             page_size=1,
@@ -39,7 +38,6 @@ ENGINES = {
             follows_declared_cache=False,
             repeats_kv_heads=False,
             runs_as={DRAFT: PREFILL, BEAM: DECODE},
-            only_attends=True,
         ),
         # It enlarges a hybrid's pages until one is as large as a recurrent state.
         Engine(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from cubinet._format.spellings import AxisValue
 
-from ..errors import BuildError, abridged, clipped
+from ..errors import BuildError, clipped
 from .engines import Engine
 from .models import BEAM, DRAFT, GATED_DELTA, INDEXER, MAMBA_2, ROLES, SHORT_CONVOLUTION, Model
 
@@ -49,12 +49,7 @@ def as_served(model: Model, name: str, serving: Serving, notes: list[str]) -> It
             f"{name} cannot be served with an FP8 cache in {engine.name}'s layout, whose rows of "
             "656 bytes hold their own scales"
         )
-    recurrent = [str(layer) for layer in model.layers if layer.kind in _RECURRENT]
-    if recurrent and engine.only_attends:
-        notes.append(
-            f"{name}: {engine.name} calls cubinet only for attention, so the variants of its "
-            f"{abridged(recurrent)} serve just your own calls"
-        )
+    recurrent = any(layer.kind in _RECURRENT for layer in model.layers)
     page_sizes = serving.page_sizes or [engine.hybrid_page_size if recurrent else engine.page_size]
     unused = {role for role in (DRAFT, BEAM) if not serving.counts(role)}
     layers = tuple(

@@ -30,6 +30,8 @@ _KINDS = {
     masking_utils.chunked_overlay(1, None).__code__: "chunks",
     masking_utils.packed_sequence_mask_function(None).__code__: "packed",
 }
+if _remap := getattr(masking_utils, "remap_positions_for_packed_sequence", None):  # not in 5.17
+    _KINDS[_remap(None, None).__code__] = "by position"
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ def _rules(rule: Rule) -> dict[str, dict[str, Any]] | None:
         return None
     cells = (cell.cell_contents for cell in rule.__closure__ or ())
     variables = dict(zip(rule.__code__.co_freevars, cells, strict=True))
+    if kind == "by position":  # within a packed sequence, that keeps distances, but not chunks
+        inner = _rules(variables["mask_function"])
+        return None if inner is None or "chunks" in inner else inner
     if kind != "all of":
         return {kind: variables}
     found: dict[str, dict[str, Any]] = {}

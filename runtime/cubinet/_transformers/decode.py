@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._loader.catalog import Catalog
 from .._ops import decode_attention
 from . import settings
 from .pages import Visible, as_pages, find_visible
@@ -40,9 +41,11 @@ def attend(
     """Returns [batch, 1, heads, dim]."""
     if sinks is not None:
         sinks = sinks.float()
-    launch = _launch_operator if torch.compiler.is_compiling() else _launch
-    visible = visible_tokens(module, mask, key.shape)
-    return launch(query, key, value, *visible, scale, softcap, sinks)
+    visible, catalog = visible_tokens(module, mask, key.shape), settings.catalog_of(module)
+    common = query, key, value, *visible, scale, softcap, sinks
+    if torch.compiler.is_compiling():
+        return _launch_operator(*common, settings.key_of(catalog))
+    return _launch(*common, catalog)
 
 
 def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:
@@ -70,6 +73,7 @@ def _launch(
     scale: float | None,
     softcap: float | None,
     sinks: Tensor | None,
+    catalog: Catalog | None,
 ) -> Tensor:
     return decode_attention(
         query.transpose(1, 2),
@@ -81,11 +85,17 @@ def _launch(
         scale=scale,
         softcap=softcap,
         sinks=sinks,
-        catalog=settings.catalog,
+        catalog=catalog,
     )
 
 
 # Rather than cubinet.torch's operator, so that the overlapping views are made of real tensors:
 # a compiler is free to move the storage that as_strided counts on.
-_launch_operator = torch.library.custom_op("cubinet::transformers_decode", _launch, mutates_args=())
+_launch_operator = torch.library.custom_op(
+    "cubinet::transformers_decode",
+    settings.taking_a_key(_launch),
+    mutates_args=(),
+    schema="(Tensor query, Tensor key, Tensor value, Tensor page_table, Tensor seq_lens, "
+    "Tensor seq_starts, float? scale, float? softcap, Tensor? sinks, str? catalog) -> Tensor",
+)
 _launch_operator.register_fake(lambda query, *others: query.new_empty(query.transpose(1, 2).shape))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._errors import ArgumentError, KernelNotFound, needs_gradient
-from . import decode, expansion, fallback, latent, prefill
+from . import decode, expansion, fallback, latent, prefill, settings
 
 
 def attend(
@@ -39,7 +39,11 @@ def attend(
                 try:
                     return latent.attend(module, query, key, value, attention_mask, scaling), None
                 except KernelNotFound as miss:
+                    if settings.route_of(module):
+                        raise
                     obstacle = str(miss)
+        if is_decode:
+            _refuse_if_enabled(module, "decode step", obstacle)
         key, value = expansion.expand(module, key, value)
 
     learnt = _learnt(query=query, key=key, value=value, sinks=s_aux)
@@ -56,14 +60,23 @@ def attend(
         obstacle = obstacle or prefill.obstacle(query, key, value, attention_mask, is_causal)
         if obstacle is None:
             try:
-                return prefill.attend(*common, is_causal), None
+                return prefill.attend(module, *common, is_causal), None
             except KernelNotFound as miss:  # as for a vision tower, whose heads differ
+                if settings.route_of(module):
+                    raise
                 obstacle = str(miss)
 
+    work = "decode step" if is_decode else "prompt"
+    _refuse_if_enabled(module, work, obstacle or "it is compiled")
     if not torch.compiler.is_compiling():
-        work = f"{type(module).__name__}'s {'decode step' if is_decode else 'prompt'}"
-        warnings.warn(f"cubinet leaves {work} to PyTorch: {obstacle}", stacklevel=1)
+        layer = type(module).__name__
+        warnings.warn(f"cubinet leaves {layer}'s {work} to PyTorch: {obstacle}", stacklevel=1)
     return fallback.attend(module, *common, dropout, options), None
+
+
+def _refuse_if_enabled(module: Any, work: str, obstacle: str | None) -> None:
+    if settings.route_of(module):
+        raise ArgumentError(f"cubinet cannot run {type(module).__name__}'s {work}: {obstacle}")
 
 
 def _learnt(**arrays: Tensor | None) -> list[str]:

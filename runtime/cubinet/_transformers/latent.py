@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._loader.catalog import Catalog
 from .._ops import latent_attention
 from .._torch_layouts import latent_takes_sizes, with_aligned_rows
 from . import decode, prefill, settings
@@ -34,9 +35,12 @@ def attend(
     q_latent = (q_nope.transpose(0, 1) @ matrices[:, :nope_dim]).transpose(0, 1)
 
     table, seq_lens, _ = decode.visible_tokens(module, mask, latents.shape)
-    launch = _launch_operator if torch.compiler.is_compiling() else _launch
-    scale = dim**-0.5 if scale is None else scale
-    out = launch(q_latent, q_rope, latents, rope, table, seq_lens, scale)
+    common = q_latent, q_rope, latents, rope, table, seq_lens, dim**-0.5 if scale is None else scale
+    catalog = settings.catalog_of(module)
+    if torch.compiler.is_compiling():
+        out = _launch_operator(*common, settings.key_of(catalog))
+    else:
+        out = _launch(*common, catalog)
     return (out.transpose(0, 1) @ matrices[:, nope_dim:].mT).transpose(0, 1)[:, None]
 
 
@@ -63,6 +67,7 @@ def _launch(
     page_table: Tensor,
     seq_lens: Tensor,
     scale: float,
+    catalog: Catalog | None,
 ) -> Tensor:
     return latent_attention(
         with_aligned_rows(q_latent),
@@ -72,10 +77,16 @@ def _launch(
         seq_lens,
         scale=scale,
         page_table=page_table,
-        catalog=settings.catalog,
+        catalog=catalog,
     )
 
 
 # As in decode.py, so that the views are made of real tensors.
-_launch_operator = torch.library.custom_op("cubinet::transformers_latent", _launch, mutates_args=())
+_launch_operator = torch.library.custom_op(
+    "cubinet::transformers_latent",
+    settings.taking_a_key(_launch),
+    mutates_args=(),
+    schema="(Tensor q_latent, Tensor q_rope, Tensor latents, Tensor rope, Tensor page_table, "
+    "Tensor seq_lens, float scale, str? catalog) -> Tensor",
+)
 _launch_operator.register_fake(lambda q_latent, *others: q_latent.new_empty(q_latent.shape))

@@ -43,6 +43,7 @@ def is_on_gpu(query: Tensor) -> bool:
 
 
 def attend(
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -78,6 +79,6 @@ def attend(
         scale=scale,
         softcap=softcap,
         sinks=None if sinks is None else sinks.float(),
-        catalog=settings.catalog,
+        catalog=settings.catalog_of(module),
     )
     return out.view(batch, queries, heads, value.shape[-1])

@@ -1,5 +1,7 @@
 """The transformers adapter: on a GPU, or on the CPU with stand-ins for the kernels."""
 
+from collections import namedtuple
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ import cubinet
 from tests.support.catalogs import read_variants
 
 VARIANTS = read_variants(Path(__file__).with_name("variants.toml"))
+
+Launch = namedtuple("Launch", "operation axes catalog")
 
 
 @pytest.fixture
@@ -79,4 +83,36 @@ def latent_launches(request, monkeypatch, launches):
         return out
 
     monkeypatch.setattr(latent, "latent_attention", counted)
+    return calls
+
+
+@pytest.fixture
+def operations(request, build_variants, monkeypatch):
+    """Lists every call of an operation: its name, and on the CPU its variant's axes."""
+    from cubinet._calls.operation import OPERATIONS
+    from cubinet._transformers import prefill
+
+    from . import stand_ins
+
+    on_gpu = request.node.get_closest_marker("gpu")
+    if on_gpu:
+        folder = build_variants(request.getfixturevalue("gpu_arch"), VARIANTS)
+        monkeypatch.setenv("CUBINET_CATALOG", str(folder))
+    else:
+        monkeypatch.setattr(prefill, "is_on_gpu", lambda query: True)
+    calls = []
+
+    def run(operation, launch, values, types, catalog, stream):
+        if on_gpu:
+            axes, result = None, launch(values, types, catalog, stream)
+        else:
+            arguments = dict(zip(operation.arguments, values, strict=True))
+            axes, result = stand_ins.operate(operation.name, arguments)
+        calls.append(Launch(operation.name, axes, catalog))
+        return result
+
+    for operation in OPERATIONS.values():
+        counted = partial(run, operation, operation._run)
+        monkeypatch.setitem(operation.function.__globals__, "run", counted)  # the plain function
+        monkeypatch.setattr(operation, "_run", counted)  # the custom operator
     return calls

@@ -5,6 +5,8 @@ import copy
 import torch
 import transformers
 
+import cubinet.transformers
+
 LAYERS, VOCABULARY, WINDOW = 2, 96, 12
 
 SHAPE = {
@@ -67,24 +69,59 @@ LATENT_ARCHITECTURES = {
     | {"n_routed_experts": 2, "zero_expert_num": 0, "moe_topk": 2},
 }
 
+_BOTH = {"layer_types": ["linear_attention", "full_attention"]}
+_MAMBA = {"mamba_n_heads": 6, "mamba_d_head": 32, "mamba_d_state": 64, "mamba_chunk_size": 16}
+_DELTA = _BOTH | {"linear_key_head_dim": 64, "linear_value_head_dim": 128}
+_DELTA |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+RECURRENT_ARCHITECTURES = {
+    "mamba2": {"num_heads": 6, "head_dim": 32, "state_size": 64, "n_groups": 2, "chunk_size": 16},
+    "nemotron_h": {"layers_block_type": ["linear_attention", "mlp", "full_attention"]}
+    | {"mamba_num_heads": 6, "mamba_head_dim": 32, "ssm_state_size": 64, "n_groups": 2}
+    | {"chunk_size": 16, "num_hidden_layers": 3},
+    "falcon_h1": _MAMBA | {"mamba_d_ssm": 192, "time_step_limit": [0.0, 50.0]},
+    "granitemoehybrid": _MAMBA
+    | _BOTH
+    | {"num_local_experts": 0, "shared_intermediate_size": 64, "attention_multiplier": 0.1},
+    "bamba": _MAMBA | {"attn_layer_indices": [1]},
+    "qwen3_next": _DELTA | {"mlp_only_layers": [0, 1]},
+    "qwen3_5_text": _DELTA,
+    "lfm2": {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "kimi_linear_hybrid": LATENT_ARCHITECTURES["kimi_linear"]
+    | _BOTH
+    | {"linear_head_dim": 64, "linear_num_heads": 2},
+}
+
 # Of a token's logits, as a share of their norm. Each is over four times the worst on a CPU.
 TOLERANCES = {torch.float16: 0.012, torch.bfloat16: 0.08}
 
 
-def tiny_model(architecture, device="cpu", dtype=torch.float16, **changes):
+def tiny_model(architecture, device="cpu", dtype=torch.float16, attention="cubinet", **changes):
     torch.manual_seed(0)
-    fields = SHAPE | (ARCHITECTURES | LATENT_ARCHITECTURES).get(architecture, {}) | changes
-    config = transformers.AutoConfig.for_model(architecture, **fields)
+    known = ARCHITECTURES | LATENT_ARCHITECTURES | RECURRENT_ARCHITECTURES
+    fields = SHAPE | known.get(architecture, {}) | changes
+    config = transformers.AutoConfig.for_model(architecture.removesuffix("_hybrid"), **fields)
     auto = transformers.AutoModelForCausalLM
     if architecture == "mistral4":  # which transformers lists only among the multimodal models
         auto = transformers.AutoModelForImageTextToText
-    model = auto.from_config(config, attn_implementation="cubinet")
+    model = auto.from_config(config, attn_implementation=attention)
     # The padding token's row is zero, and could be generated: its logits would have no norm.
     torch.nn.init.normal_(model.get_input_embeddings().weight, std=SHAPE["initializer_range"])
     for name, parameter in model.named_parameters():
         if name.endswith("sinks"):
             torch.nn.init.normal_(parameter, mean=2)
+        elif name.endswith("A_log"):  # so that a state lasts for many tokens
+            torch.nn.init.uniform_(parameter, -3, -1)
+        elif name.endswith("dt_bias"):
+            torch.nn.init.uniform_(parameter, -2, 0)
+        elif name.endswith(("conv1d.weight", "conv.weight")):
+            torch.nn.init.normal_(parameter, std=0.5)
     return model.to(device, dtype).eval()
+
+
+def enabled_model(architecture, device="cpu", **changes):
+    model = tiny_model(architecture, device, attention="eager", **changes)
+    cubinet.transformers.enable(model)
+    return model
 
 
 def prompts(device, *rows):
@@ -96,6 +133,7 @@ def prompts(device, *rows):
 
 def in_fp32_with_eager_attention(model):
     twin = copy.deepcopy(model).to("cpu", torch.float32)
+    cubinet.transformers.disable(twin)
     twin.set_attn_implementation("eager")
     return twin.requires_grad_(False)
 

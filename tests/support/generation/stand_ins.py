@@ -9,10 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from cubinet import KernelNotFound
-from cubinet._calls.checks import alignment, check_arrays
-from cubinet._calls.declaration import Input
+from cubinet._arrays.kinds import LONG_NAMES
+from cubinet._calls.declaration import Input, Result
 from cubinet._calls.operation import OPERATIONS
+from cubinet._calls.plan import alignments, checked_call
 from cubinet_build.spec.hooks import load_module
+from tests.runtime.adapters.emulation import REFERENCES
 from tests.support.paths import TEMPLATES
 
 from .launches import VARIANTS
@@ -73,6 +75,30 @@ def append_kv(k_cache, v_cache, new_k, new_v, slots):
     _run("append_kv", append_reference, compute, given)
 
 
+def operate(name, arguments):
+    """Any operation, with the declared arguments by name. Returns its axes and its result."""
+    definition = OPERATIONS[name]._definition
+    tensors = {key: value for key, value in arguments.items() if torch.is_tensor(value)}
+    call = _check(name, tensors, arguments)
+    for key, (shape, _, dtype) in call.arrays.items():
+        if key not in tensors:
+            tensors[key] = torch.empty(shape, dtype=getattr(torch, LONG_NAMES[dtype]))
+    results = [n for n, each in definition.arguments.items() if isinstance(each, Result)]
+    results = [key for key in results if key in tensors]
+
+    def launch():
+        with _disable_current_modes():
+            given = {key: value for key, value in arguments.items() if value is not None}
+            views = given | {key: _as_numpy(tensor) for key, tensor in tensors.items()}
+        REFERENCES[name](views, *(views[key] for key in results))
+
+    launch()
+    if Graph.capturing:
+        Graph.capturing.nodes.append(launch)
+    returned = tuple(tensors[key] for key in results)
+    return definition.variant(call), returned if len(returned) > 1 else next(iter(returned), None)
+
+
 def _run(name, reference, compute, given):
     """The float64 reference, behind the real checks, for the variants of variants.toml alone."""
     tensors = {key: value for key, value in given.items() if torch.is_tensor(value)}
@@ -98,12 +124,14 @@ def _check(operation, tensors, numbers):
         if (x := tensors.get(name)) is not None
     }
     options = {name: numbers.get(name) for name in definition.arguments.keys() - layouts}
-    call = check_arrays(declared, (), layouts, options, layouts)
-    definition.check(call)
-    for name, tensor in tensors.items():
-        assert tensor.data_ptr() % alignment(declared[name].memory, call.dtype(name)) == 0
-    if (axes := definition.variant(call)) not in VARIANTS[operation]:
+    options = {name: value for name, value in options.items() if name not in declared}
+    options |= {name: None for name in declared.keys() - layouts if name.endswith("_scale")}
+    call, _ = checked_call(definition._replace(varying=()), layouts, options)
+    for name, least in zip(call.arrays, alignments(definition, call), strict=True):
+        assert name not in tensors or tensors[name].data_ptr() % least == 0
+    if (axes := definition.variant(call)) not in (None, *VARIANTS[operation]):
         raise KernelNotFound(f"variants.toml lacks {operation} with {axes}")
+    return call
 
 
 def _as_numpy(tensor):

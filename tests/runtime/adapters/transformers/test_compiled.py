@@ -8,7 +8,26 @@ pytest.importorskip("transformers")
 import torch
 from transformers import CompileConfig
 
-from tests.support.generation.models import LAYERS, TOLERANCES, greedy_error, prompts, tiny_model
+from tests.support.generation.models import (
+    LAYERS,
+    TOLERANCES,
+    enabled_model,
+    greedy_error,
+    prompts,
+    tiny_model,
+)
+
+
+def compiled_error(model):
+    torch.compiler.reset()
+    config = CompileConfig(fullgraph=True)  # by default with Inductor and CUDA graphs
+    if model.device.type == "cpu":
+        config = CompileConfig(fullgraph=True, backend="aot_eager", mode=None)
+        config._compile_all_devices = True
+    options = {"cache_implementation": "static", "compile_config": config, "disable_compile": False}
+    found = greedy_error(model, prompts(model.device, "xxxxxxxxxx", "...xx..xxx"), 8, **options)
+    assert hasattr(model, "_compiled_call")
+    return found
 
 
 @pytest.mark.parametrize(
@@ -19,14 +38,16 @@ from tests.support.generation.models import LAYERS, TOLERANCES, greedy_error, pr
     ],
 )
 def test_the_step_compiles_into_one_graph(launches, latent_launches, device, architecture):
-    torch.compiler.reset()
-    config = CompileConfig(fullgraph=True)  # by default with Inductor and CUDA graphs
-    if device == "cpu":
-        config = CompileConfig(fullgraph=True, backend="aot_eager", mode=None)
-        config._compile_all_devices = True
-    model, inputs = tiny_model(architecture, device), prompts(device, "xxxxxxxxxx", "...xx..xxx")
-    options = {"cache_implementation": "static", "compile_config": config, "disable_compile": False}
-    assert greedy_error(model, inputs, 8, **options) < TOLERANCES[model.dtype]
-    assert hasattr(model, "_compiled_call")
+    model = tiny_model(architecture, device)
+    assert compiled_error(model) < TOLERANCES[model.dtype]
     # A CUDA graph's replays do not pass through Python.
     assert len(latent_launches if architecture == "deepseek_v3" else launches) >= LAYERS
+
+
+@pytest.mark.parametrize(
+    ("architecture", "step"), [("bamba", "scan_step"), ("qwen3_next", "gated_delta_step")]
+)
+def test_a_hybrids_step_compiles_into_one_graph(device, operations, architecture, step):
+    model = enabled_model(architecture, device)
+    assert compiled_error(model) < TOLERANCES[model.dtype]
+    assert {step, "causal_conv_step", "decode_attention"} < {call.operation for call in operations}
