@@ -4,7 +4,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 
 from ._errors import ArgumentError
 from ._loader.catalog import Catalog, check_catalog
-from ._transformers import expansion, routing, settings
+from ._transformers import expansion, paged, routing, settings
 from ._transformers.dispatch import attend
 from ._transformers.masks import make_mask
 
@@ -43,6 +43,7 @@ def register(*, catalog: Catalog | None = None) -> None:
 def _offer_attention() -> None:
     expansion.defer_in_all_models()
     AttentionInterface.register("cubinet", attend)
+    AttentionInterface.register(paged.NAME, paged.attend)
     AttentionMaskInterface.register("cubinet", make_mask)
 
 

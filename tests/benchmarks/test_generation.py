@@ -1,4 +1,4 @@
-"""The two benchmarks that use transformers, on tiny models."""
+"""The benchmarks that use transformers, on tiny models."""
 
 import pytest
 
@@ -9,8 +9,8 @@ import torch
 import transformers
 from click.testing import CliRunner
 
-from benchmarks.studies import activations, generation
-from tests.support.generation.models import LAYERS, SHAPE
+from benchmarks.studies import activations, generation, hybrid_prompts
+from tests.support.generation.models import LAYERS, SHAPE, tiny_model
 from tests.support.generation.saved_model import save_llama, to_text
 
 
@@ -56,3 +56,12 @@ def test_an_h100_holds_all_but_the_largest_case():
     config = transformers.LlamaConfig(**generation.LLAMA_8B)
     fitting = [generation.batch_that_fits(config, *case, 63 << 30) for case in generation.CASES]
     assert fitting == [1, 1, 32, 24]
+
+
+@pytest.mark.parametrize("architecture", hybrid_prompts.HYBRIDS)
+def test_only_our_column_of_a_hybrids_prompts_runs_our_kernels(device, operations, architecture):
+    model = tiny_model(architecture, device, attention="sdpa")
+    rows = list(hybrid_prompts.rows(model, [5, 40], rounds=2, catalog=None))
+    assert [row[:2] for row in rows] == [[architecture, "5"], [architecture, "40"]]
+    assert all(float(cell) >= 0 for row in rows for cell in row[2:])
+    assert len(operations) == 2 * 3 * 3  # lengths, passes, and a convolution, scan and attention

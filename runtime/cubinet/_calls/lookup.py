@@ -95,6 +95,13 @@ class Lookup:
             setting.guards = ((*guard, known, layouts), *setting.guards[: _MOST_GUARDS - 1])
         return known.run(arrays, layouts, addresses, stream)
 
+    def prepare(self, values: tuple[Any, ...], catalog: Catalog) -> tuple[Plan, tuple[Layout, ...]]:
+        """The plan by which `run` served this call, and its arrays' layouts."""
+        setting = self._setting(catalog, self._options_of(values))
+        _, layouts = self._view_all(self._arrays_of(values), self._names)
+        known = setting.plans.get(layouts)
+        return known or self._make_plan(catalog, layouts, setting.options), layouts
+
     def _setting(self, catalog: Catalog, options: tuple[Any, ...]) -> _Setting:
         check_catalog(catalog)
         checked = tuple(

@@ -47,6 +47,18 @@ class Operation:
         values = self._values_of(arguments)
         return self._run(values, (*map(type, values),), arguments["catalog"], arguments["stream"])
 
+    def repeater(self, arguments: Mapping[str, Any]) -> Callable[..., Any]:
+        """For a call on PyTorch tensors that has just been made: a function that makes it again.
+
+        That takes the call's arrays in their declared order, and reads only their addresses. So
+        its caller answers for their layouts, and need not make views.
+        """
+        arguments = {**(self.function.__kwdefaults__ or {}), **arguments}
+        values, catalog = self._values_of(arguments), arguments["catalog"]
+        lookup = self._lookups.get((*map(type, values),)) or Lookup(self._definition, values)
+        plan, layouts = lookup.prepare(values, default_catalog() if catalog is None else catalog)
+        return lambda *arrays: plan.run(arrays, layouts, [x.data_ptr() for x in arrays], None)
+
     def forget_plans(self) -> None:
         self._lookups.clear()
 

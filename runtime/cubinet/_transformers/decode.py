@@ -1,10 +1,13 @@
 """A decode step on our kernel. Its one query's mask is a page table, so any boolean one serves."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from .._arrays.torch_internals import guard_tensors
+from .._calls.operation import OPERATIONS
 from .._loader.catalog import Catalog
 from .._ops import decode_attention
 from . import settings
@@ -28,6 +31,16 @@ def mask_obstacle(mask: Tensor | None) -> str | None:
     return None
 
 
+class _Shortcut(NamedTuple):
+    """The first launch of a step, for the later layers that have the same mask and layouts."""
+
+    first_layer: int
+    options: tuple[float | None, float | None, bool]  # the scale, the softcap, and whether no sinks
+    matches: Callable[..., bool]
+    visible: Visible
+    launch: Callable[..., Tensor]
+
+
 def attend(
     module: Any,
     query: Tensor,
@@ -39,13 +52,50 @@ def attend(
     sinks: Tensor | None,
 ) -> Tensor:
     """Returns [batch, 1, heads, dim]."""
-    if sinks is not None:
-        sinks = sinks.float()
     visible, catalog = visible_tokens(module, mask, key.shape), settings.catalog_of(module)
-    common = query, key, value, *visible, scale, softcap, sinks
+    common = query, key, value, *visible, scale, softcap, None if sinks is None else sinks.float()
     if torch.compiler.is_compiling():
         return _launch_operator(*common, settings.key_of(catalog))
-    return _launch(*common, catalog)
+    arguments = _arguments(*common, catalog)
+    out = decode_attention(**arguments)
+
+    # The views that the kernel reads begin where these tensors do, unless they had to be copied.
+    tensors = (query, key, value) if sinks is None else (query, key, value, sinks)
+    layer, guard = getattr(module, "layer_idx", None), guard_tensors(tensors)
+    mask._cubinet_shortcut = None
+    if layer is not None and guard and key.is_contiguous() and value.is_contiguous():
+        launch = OPERATIONS["decode_attention"].repeater(arguments)
+        options = scale, softcap, sinks is None
+        mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, visible, launch)
+    return out
+
+
+def attend_again(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float | None,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> Tensor | None:
+    """What `attend` would return, if an earlier layer of this step has shown how to get it.
+
+    An eager step is bound by the host, and this is all that most of its layers run.
+    """
+    if (shortcut := getattr(mask, "_cubinet_shortcut", None)) is None:
+        return None
+    first_layer, options, matches, (table, seq_lens, seq_starts), launch = shortcut
+    layer = getattr(module, "layer_idx", None)
+    if layer is None or layer <= first_layer or options != (scale, softcap, sinks is None):
+        return None
+    if sinks is None:
+        if matches(query, key, value):
+            return launch(query, seq_lens, key, value, table, seq_starts)
+    elif matches(query, key, value, sinks):
+        return launch(query, seq_lens, key, value, table, seq_starts, sinks.float())
+    return None
 
 
 def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:
@@ -59,11 +109,11 @@ def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:
     first_layer, shape, visible = getattr(mask, "_cubinet_visible", (layer, None, None))
     if visible is None or layer <= first_layer or shape != key_shape:
         visible = find_visible(mask[:, 0, 0], key_shape)
-        mask._cubinet_visible = layer, key_shape, visible
+        mask._cubinet_visible, mask._cubinet_shortcut = (layer, key_shape, visible), None
     return visible
 
 
-def _launch(
+def _arguments(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -74,26 +124,26 @@ def _launch(
     softcap: float | None,
     sinks: Tensor | None,
     catalog: Catalog | None,
-) -> Tensor:
-    return decode_attention(
-        query.transpose(1, 2),
-        as_pages(key),
-        as_pages(value),
-        seq_lens,
-        page_table=page_table,
-        seq_starts=seq_starts,
-        scale=scale,
-        softcap=softcap,
-        sinks=sinks,
-        catalog=catalog,
-    )
+) -> dict[str, Any]:
+    return {
+        "q": query.transpose(1, 2),
+        "k_cache": as_pages(key),
+        "v_cache": as_pages(value),
+        "seq_lens": seq_lens,
+        "page_table": page_table,
+        "seq_starts": seq_starts,
+        "scale": scale,
+        "softcap": softcap,
+        "sinks": sinks,
+        "catalog": catalog,
+    }
 
 
 # Rather than cubinet.torch's operator, so that the overlapping views are made of real tensors:
 # a compiler is free to move the storage that as_strided counts on.
 _launch_operator = torch.library.custom_op(
     "cubinet::transformers_decode",
-    settings.taking_a_key(_launch),
+    settings.taking_a_key(lambda *arguments: decode_attention(**_arguments(*arguments))),
     mutates_args=(),
     schema="(Tensor query, Tensor key, Tensor value, Tensor page_table, Tensor seq_lens, "
     "Tensor seq_starts, float? scale, float? softcap, Tensor? sinks, str? catalog) -> Tensor",

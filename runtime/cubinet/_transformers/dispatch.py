@@ -23,16 +23,19 @@ def attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """`s_aux` holds the sinks. A window needs no care here, because it is part of the mask."""
-    # Sparse models put their choice of tokens into the mask only for "eager" and "sdpa".
-    if options.get("indices") is not None or options.get("block_indices") is not None:
-        raise ArgumentError(f"{type(module).__name__} is sparse attention, which cubinet lacks")
+    obstacle = common_obstacle(module, dropout, options)
+    if obstacle is None and not torch.compiler.is_compiling():
+        out = decode.attend_again(
+            module, query, key, value, attention_mask, scaling, softcap, s_aux
+        )
+        if out is not None:
+            return out, None
 
     is_decode = query.shape[2] == 1
-    obstacle = _obstacle(dropout, options)
     if expansion.is_deferred(module):
         if is_decode and obstacle is None:
             obstacle = latent.obstacle(query, key, value, attention_mask)
-            weights = dict(module.kv_b_proj.named_parameters())
+            weights = dict(module.kv_b_proj.named_parameters()) if torch.is_grad_enabled() else {}
             if _learnt(query=query, latents=key, rope=value, **weights):
                 obstacle = "it needs gradients"
             if obstacle is None:
@@ -86,8 +89,11 @@ def _learnt(**arrays: Tensor | None) -> list[str]:
     return [name for name, each in arrays.items() if each is not None and each.requires_grad]
 
 
-def _obstacle(dropout: float, options: dict[str, Any]) -> str | None:
+def common_obstacle(module: Any, dropout: float, options: dict[str, Any]) -> str | None:
     """Why no kernel can serve a pass."""
+    # Sparse models put their choice of tokens into the mask only for "eager" and "sdpa".
+    if options.get("indices") is not None or options.get("block_indices") is not None:
+        raise ArgumentError(f"{type(module).__name__} is sparse attention, which cubinet lacks")
     if options.get("position_bias") is not None:
         return "it has a position bias"
     return "it has dropout" if dropout else None

@@ -36,7 +36,8 @@ def defer_in_all_models() -> None:
 
 def is_deferred(module: Any) -> bool:
     """Whether the layer's key and value are its latents and rope parts, [batch, 1, tokens, dim]."""
-    return hasattr(module, "_cubinet_expand") and module.config._attn_implementation == "cubinet"
+    is_latent = hasattr(type(module), "_cubinet_expand")  # a miss on the module itself is slow
+    return is_latent and module.config._attn_implementation == "cubinet"
 
 
 def expand(module: Any, latents: Tensor, rope: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import nn
 
 from .._errors import ArgumentError
 from .._loader.catalog import Catalog
-from . import marks, recurrent
+from . import batching, marks, recurrent
 from .rebinding import Function, globals_used
 from .settings import Route, route_of
 
@@ -41,6 +41,8 @@ def enable(model: Any, catalog: Catalog | None) -> None:
         raise _refusal(model, dict.fromkeys(unmoved, "transformers cannot switch its attention"))
     for module in model, *layers.attention.values():
         module._cubinet_route = route
+    if layers.attention and hasattr(model, "init_continuous_batching"):
+        model.init_continuous_batching = MethodType(batching.init_continuous_batching, model)
 
     kernels = {name: partial(kernel, catalog) for name, kernel in recurrent.KERNELS.items()}
     own_forwards = {type(layer).forward for layer in layers.recurrent.values()}
@@ -52,6 +54,8 @@ def enable(model: Any, catalog: Catalog | None) -> None:
 
 def disable(model: Any) -> None:
     if (route := route_of(model)) is not None:
+        if vars(model).pop("init_continuous_batching", None):
+            model.destroy_cached_continuous_batching_manager()
         model.set_attn_implementation(route.former_attention)
     for layer in filter(route_of, _survey(model).recurrent.values()):
         if _forward_slot(layer) == "forward":

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 
 from .. import _ops
 from .. import torch as custom_operators
+from .._errors import ArgumentError
 from .._loader.catalog import Catalog, catalog_by_key
 
 # What `register` was last given. It serves the models that `enable` has not seen.
@@ -24,6 +25,13 @@ class Route:
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # a copy of the model shares the loaded kernels
+
+    def __reduce__(self) -> NoReturn:
+        """The layers would be loaded with transformers' own code, and run that unnoticed."""
+        raise ArgumentError(
+            "an enabled model cannot be pickled: use save_pretrained, or call "
+            "cubinet.transformers.disable on it first"
+        )
 
 
 def route_of(module: Any) -> Route | None:

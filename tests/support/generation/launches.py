@@ -7,11 +7,37 @@ from pathlib import Path
 import pytest
 
 import cubinet
+from cubinet._calls.operation import OPERATIONS, Operation
 from tests.support.catalogs import read_variants
 
 VARIANTS = read_variants(Path(__file__).with_name("variants.toml"))
 
 Launch = namedtuple("Launch", "operation axes catalog")
+
+
+def count_repeats(monkeypatch, on_gpu, note):
+    """A step's later layers repeat the first one's launch, without `decode_attention`. On a GPU
+    each calls `note`. On the CPU each becomes a call again, with views like the first one's."""
+    from cubinet._transformers import decode
+
+    operation = OPERATIONS["decode_attention"]
+
+    def repeater(arguments):
+        if on_gpu:
+            launch = Operation.repeater(operation, arguments)
+            return lambda *arrays: (note(), launch(*arrays))[1]
+        firsts = {n: x for n in operation.arguments if hasattr(x := arguments.get(n), "stride")}
+
+        def launch(*arrays):
+            views = {
+                name: x if x is first else x.as_strided(first.shape, first.stride())
+                for (name, first), x in zip(firsts.items(), arrays, strict=True)
+            }
+            return decode.decode_attention(**arguments | views)
+
+        return launch
+
+    monkeypatch.setattr(operation, "repeater", repeater)
 
 
 @pytest.fixture
@@ -62,6 +88,7 @@ def launches(request, build_variants, monkeypatch, prefills):
 
     monkeypatch.setattr(decode, "decode_attention", counted)
     monkeypatch.setattr(cubinet, "decode_attention", counted)
+    count_repeats(monkeypatch, request.node.get_closest_marker("gpu"), lambda: calls.append({}))
     register()
     return calls
 
@@ -89,7 +116,6 @@ def latent_launches(request, monkeypatch, launches):
 @pytest.fixture
 def operations(request, build_variants, monkeypatch):
     """Lists every call of an operation: its name, and on the CPU its variant's axes."""
-    from cubinet._calls.operation import OPERATIONS
     from cubinet._transformers import prefill
 
     from . import stand_ins
@@ -115,4 +141,5 @@ def operations(request, build_variants, monkeypatch):
         counted = partial(run, operation, operation._run)
         monkeypatch.setitem(operation.function.__globals__, "run", counted)  # the plain function
         monkeypatch.setattr(operation, "_run", counted)  # the custom operator
+    count_repeats(monkeypatch, on_gpu, lambda: calls.append(Launch("decode_attention", None, None)))
     return calls

@@ -1,7 +1,10 @@
 """Tiny models with random weights, and what eager attention makes of them in fp32."""
 
 import copy
+import importlib
+import sys
 
+import pytest
 import torch
 import transformers
 
@@ -90,6 +93,15 @@ RECURRENT_ARCHITECTURES = {
     | _BOTH
     | {"linear_head_dim": 64, "linear_num_heads": 2},
 }
+
+# transformers binds these packages' kernels as it imports a model, and 5.17 would then give them
+# the CPU tensors of the eager twins.
+with pytest.MonkeyPatch.context() as patch:
+    for package in "causal_conv1d", "fla", "mamba_ssm":
+        patch.setitem(sys.modules, package, None)
+    for name in RECURRENT_ARCHITECTURES:
+        name = name.removesuffix("_text").removesuffix("_hybrid")
+        importlib.import_module(f"transformers.models.{name}.modeling_{name}")
 
 # Of a token's logits, as a share of their norm. Each is over four times the worst on a CPU.
 TOLERANCES = {torch.float16: 0.012, torch.bfloat16: 0.08}

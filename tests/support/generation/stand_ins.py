@@ -1,6 +1,7 @@
 """The kernels and CUDA graphs for CPU tensors, so that all else can be tested without a GPU."""
 
 import contextlib
+from itertools import combinations
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from cubinet import KernelNotFound
 from cubinet._arrays.kinds import LONG_NAMES
+from cubinet._calls.checks import is_written
 from cubinet._calls.declaration import Input, Result
 from cubinet._calls.operation import OPERATIONS
 from cubinet._calls.plan import alignments, checked_call
@@ -126,11 +128,16 @@ def _check(operation, tensors, numbers):
     options = {name: numbers.get(name) for name in definition.arguments.keys() - layouts}
     options = {name: value for name, value in options.items() if name not in declared}
     options |= {name: None for name in declared.keys() - layouts if name.endswith("_scale")}
-    call, _ = checked_call(definition._replace(varying=()), layouts, options)
+    call, given = checked_call(definition._replace(varying=()), layouts, options)
     for name, least in zip(call.arrays, alignments(definition, call), strict=True):
         assert name not in tensors or tensors[name].data_ptr() % least == 0
     if (axes := definition.variant(call)) not in (None, *VARIANTS[operation]):
         raise KernelNotFound(f"variants.toml lacks {operation} with {axes}")
+    for a, b in combinations(tensors, 2):
+        if is_written(declared[a], given) or is_written(declared[b], given):
+            is_same = tensors[a] is tensors[b] and a == declared[b].may_be
+            with _disable_current_modes():
+                assert is_same or not np.shares_memory(*map(_as_numpy, (tensors[a], tensors[b])))
     return call
 
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 # PyTorch's operators, and the GPU kernels of any library. A softmax routes experts too, and so
 # does not count. Eager attention and transformers' scans are known by their functions.
-_MIXING = re.compile(r"attention|flash|fmha|cudnn|conv(?!ert)|solve_triangular", re.I)
+_MIXING = re.compile(r"attention|flash|fmha|cudnn|conv(?!er)|solve_triangular", re.I)
 _FUNCTIONS = re.compile(
     r"attention_forward$|^causal_conv1d_(fn|update)$|^mamba2_(chunk|selec)|_delta_"
 )

@@ -1,6 +1,7 @@
 """`enable` puts all of one model's token mixing on our kernels, or says which layer it cannot."""
 
 import copy
+import pickle
 from collections import Counter
 
 import pytest
@@ -180,6 +181,27 @@ def test_each_model_and_its_copies_keep_their_catalog(operations):
         operations.clear()
         model.generate(**prompts("cpu", "xxx"), max_new_tokens=2)
         assert [call.catalog for call in operations] == [catalog] * 6
+
+
+def test_a_model_is_saved_as_transformers_own(tmp_path):
+    model = enabled_model("lfm2")
+    with pytest.raises(cubinet.ArgumentError, match="cannot be pickled"):
+        pickle.dumps(model)
+    model.save_pretrained(tmp_path)
+    assert "cubinet" not in (tmp_path / "config.json").read_text()
+    disable(model)
+    assert b"cubinet" not in pickle.dumps(model)
+
+
+def test_the_language_model_of_a_multimodal_one_is_enabled_alone(operations):
+    text = tiny_model("qwen3_5_text", attention="eager").config.to_dict()
+    vision = {"depth": 1, "hidden_size": 72, "num_heads": 1, "intermediate_size": 8}
+    config = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
+    model = transformers.Qwen3_5ForConditionalGeneration(config).half().eval()
+    enable(model.model.language_model)
+    model.generate(**prompts("cpu", "xxx"), max_new_tokens=2)
+    assert len(operations) == 2 * len(LAYERS["qwen3_5_text"])
+    assert config.vision_config._attn_implementation != "cubinet"
 
 
 def test_a_layer_keeps_the_hook_that_accelerate_gave_it(operations):
