@@ -12,17 +12,16 @@ pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
 import torch
-import transformers
 
 from tests.support.generation.models import LAYERS
 from tests.support.generation.saved_model import save_llama, to_text, to_tokens
 from tests.support.generation.stand_ins import Graph
 
+from .greedy import assert_greedy
+
 EXAMPLE = EXAMPLES / "paged_generation.py"
 PROMPTS = [5], list(range(20, 36)), list(range(90, 50, -1))
 NEW_TOKENS = 32
-# In bf16 a near tie may go either way. A token at random falls short by about 3.
-MOST_SHORTFALL = 0.25
 
 
 @pytest.fixture
@@ -34,8 +33,8 @@ def run_example(device, launches, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", [EXAMPLE, *arguments])
         monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
         monkeypatch.setattr(torch.cuda, "graph", Graph.capture)
-        with torch.enable_grad():  # restores what the example turns off
-            exec(compile(EXAMPLE.read_text().replace('"cuda"', '"cpu"'), EXAMPLE, "exec"), {})
+        monkeypatch.syspath_prepend(EXAMPLES)
+        exec(compile(EXAMPLE.read_text().replace('"cuda"', '"cpu"'), EXAMPLE, "exec"), {})
         return capsys.readouterr().out
 
     return on_gpu if device == "cuda" else on_cpu
@@ -45,12 +44,6 @@ def test_each_token_is_the_most_likely_one(run_example, tmp_path, device, prefil
     save_llama(tmp_path)
     lines = run_example(str(tmp_path), *map(to_text, PROMPTS)).splitlines()
     assert device == "cuda" or len(prefills) == LAYERS  # on a GPU it is another process
-    eager = transformers.AutoModelForCausalLM.from_pretrained(
-        tmp_path, dtype=torch.float32, attn_implementation="eager"
-    )
-    for prompt, line in zip(PROMPTS, lines, strict=True):
-        tokens = to_tokens(ast.literal_eval(line))
-        assert tokens[:-NEW_TOKENS] == prompt
-        logits = eager(torch.tensor([tokens[:-1]])).logits[0, -NEW_TOKENS:]
-        chosen = logits[range(NEW_TOKENS), tokens[-NEW_TOKENS:]]
-        assert (logits.amax(-1) - chosen).max() < MOST_SHORTFALL
+    sequences = [to_tokens(ast.literal_eval(line)) for line in lines]
+    assert [tokens[:-NEW_TOKENS] for tokens in sequences] == list(PROMPTS)
+    assert_greedy(tmp_path, [(each[:-NEW_TOKENS], each[-NEW_TOKENS:]) for each in sequences])
