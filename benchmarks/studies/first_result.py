@@ -31,7 +31,7 @@ def ours(q: Any, k_cache: Any, v_cache: Any, pages: Any) -> Any:
 
 
 def flashinfer(q: Any, k_cache: Any, v_cache: Any, pages: Any) -> Any:
-    """Its default decode, which is the least that it can compile."""
+    """With its default choice of kernel."""
     import torch
     from flashinfer import BatchDecodeWithPagedKVCacheWrapper
 
