@@ -77,7 +77,7 @@ def test_with_batch_invariant_the_splits_depend_on_the_heads_alone(variant, head
         (33, 1, "fixed", "latent_64", (132, 1)),
         (128, 2, "fixed", "latent_64_pairs", (33, 4)),
         (128, 2, "packed", "latent_64_pairs", (66, 2)),
-        (128, 64, "sparse", "latent_64_pairs", (66, 2)),
+        (128, 64, "sparse", "latent_64_pairs", (64, 2)),  # 64 ranges split no query
     ],
 )
 def test_the_lowest_tile_is_taken_and_every_team_has_work(
