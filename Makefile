@@ -1,5 +1,6 @@
 # make catalog   builds the default matrix into artifacts/
 # make test      runs the tests, but for the slow ones; those that need a GPU skip without one
+# make test-vllm runs those of the vLLM plugin, in an environment of their own
 # make lint      checks style, types and the layers of imports
 # Add CUDA=12 for drivers older than 580. ARGS goes to `cubinet build` or to pytest.
 
@@ -22,13 +23,16 @@ BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TYPED_FOLDERS := runtime build_tool templates benchmarks examples
 
-.PHONY: catalog test lint
+.PHONY: catalog test test-vllm lint
 
 catalog: $(VENV)/.installed
 	$(BIN)/cubinet build --compiler $(COMPILER) $(ARGS)
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 -m 'not slow' $(ARGS)
+
+test-vllm: .venv-vllm/.installed
+	.venv-vllm/bin/python -m pytest tests/runtime/adapters/vllm $(ARGS)
 
 lint: $(VENV)/.installed-test $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -47,4 +51,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(PIP_INSTALL) --editable '.[cu$(CUDA),$*]'
+	touch $@
+
+.venv-vllm/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check \
+		--editable '.[cu13,hub]' vllm==0.36.0 hypothesis pytest
 	touch $@

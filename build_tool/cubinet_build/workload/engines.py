@@ -22,6 +22,7 @@ class Engine:
     is_always_paged: bool = False
     follows_declared_cache: bool | None = None  # a checkpoint's FP8 cache; None if it may or not
     scales_sparse_latents: bool = False  # keeps scales inside each FP8 token, which no family reads
+    caches_expanded: tuple[str, ...] = ()  # model types whose latent attention it runs as plain
     repeats_kv_heads: bool = True  # where there are fewer than GPUs
     runs_as: Mapping[str, str] = field(default_factory=dict)  # roles that it does with another's
 
@@ -39,14 +40,15 @@ ENGINES = {
             repeats_kv_heads=False,
             runs_as={DRAFT: PREFILL, BEAM: DECODE},
         ),
-        # It enlarges a hybrid's pages until one is as large as a recurrent state.
+        # cubinet.vllm. vLLM enlarges a hybrid's pages until one is as large as a recurrent state.
         Engine(
             "vllm",
-            page_size=16,
+            page_size=64,
             hybrid_page_size="any",
             is_always_paged=True,
             follows_declared_cache=True,
             scales_sparse_latents=True,
+            caches_expanded=("minicpm3",),
             runs_as={BEAM: DECODE},
         ),
     )

@@ -8,7 +8,18 @@ from cubinet._format.spellings import AxisValue
 
 from ..errors import BuildError, clipped
 from .engines import Engine
-from .models import BEAM, DRAFT, GATED_DELTA, INDEXER, MAMBA_2, ROLES, SHORT_CONVOLUTION, Model
+from .models import (
+    ATTENTION,
+    BEAM,
+    DRAFT,
+    GATED_DELTA,
+    INDEXER,
+    MAMBA_2,
+    ROLES,
+    SHORT_CONVOLUTION,
+    Layer,
+    Model,
+)
 
 _SERVED_DTYPES = ("bf16", "fp16")
 _FP8 = "fp8_e4m3"
@@ -56,6 +67,9 @@ def as_served(model: Model, name: str, serving: Serving, notes: list[str]) -> It
             f"{name} cannot be served with an FP8 cache in {engine.name}'s layout, whose rows of "
             "656 bytes hold their own scales"
         )
+    if model.config.get("model_type") in engine.caches_expanded:
+        plain = (Layer(ATTENTION, x.roles, x.heads, x.heads, x.head_dim) for x in model.layers)
+        model = replace(model, layers=tuple(plain))
     recurrent = any(layer.kind in _RECURRENT for layer in model.layers)
     page_sizes = serving.page_sizes or [engine.hybrid_page_size if recurrent else engine.page_size]
     unused = {role for role in (DRAFT, BEAM) if not serving.counts(role)}

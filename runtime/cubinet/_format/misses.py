@@ -2,7 +2,7 @@
 
 import itertools
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +47,24 @@ def miss(index: ManifestIndex, folder: CatalogPath, request: Request) -> KernelN
         )
     command = _add_command(folder, request, remedy)
     return KernelNotFound("\n".join([*lines, "To add it:", f"  {command}"]), command)
+
+
+def miss_of_all(
+    index: ManifestIndex, folder: CatalogPath, requests: Sequence[Request]
+) -> KernelNotFound:
+    """One error for the misses of one device, with one command that mends them all."""
+    requests = [*{request.name: request for request in requests}.values()]
+    additions: dict[Target, list[str]] = {}
+    for request in requests:
+        remedy = find_remedy(index.families.get(request.family), request)
+        if isinstance(remedy, str) or interface_differs(index, request):  # adding would not help
+            return miss(index, folder, request)
+        options = additions.setdefault(remedy.target, ["--arch", remedy.target.spelling])
+        options += "--add", addition(request.family, remedy.axes)
+    cuda_12 = needs_cuda_12(requests[0].driver)
+    command = " && ".join(build_command(folder, *o, cuda_12=cuda_12) for o in additions.values())
+    lines = [f"the catalog in {folder} lacks:", *(f"  {request.name}" for request in requests)]
+    return KernelNotFound("\n".join([*lines, "To add them:", f"  {command}"]), command)
 
 
 def interface_miss(

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from .._errors import ArgumentError, CatalogError
 from .._format.installed import installed_catalogs
 from .._format.manifest import Variant
 from .._format.manifest_file import CatalogPath, ManifestIndex, read_cubin
-from .._format.misses import miss
+from .._format.misses import miss, miss_of_all
 from .._format.selection import Request, complete_axes, interface_differs, select
 from .._format.targets import Capability, parse_target, shared_limit
 from .kernel import Kernel
@@ -31,6 +31,8 @@ _libraries: dict[str, Any] = {}
 # A compiled graph can hold a string, but not a Catalog.
 _by_key: "weakref.WeakValueDictionary[str, Catalog]" = weakref.WeakValueDictionary()
 _serial_numbers = itertools.count()
+
+Need = tuple[str, Mapping[str, object]]  # a family and its axes
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,17 @@ class Catalog:
                 if variant := select(self._index, self._request(family, axes, device)):
                     for kernel in self._load(variant, device).kernels.values():
                         kernel._preload(device)
+
+    def _require(self, needs: Sequence[Need], later: Sequence[Need] = ()) -> None:
+        """Loads all of `needs`. A miss names all that are missing, and those of `later` too."""
+        device = current_device()
+        requests = [self._request(family, axes, device) for family, axes in (*needs, *later)]
+        missing = [request for request in requests if select(self._index, request) is None]
+        if any(request in missing for request in requests[: len(needs)]):
+            note(*(trace_line(request, found=False) for request in missing))
+            raise miss_of_all(self._index, self._folder, missing)
+        for family, axes in needs:
+            self._variant(family, axes, device)
 
     def _variant(
         self, family: str, axes: Mapping[str, object], device: int

@@ -218,10 +218,10 @@ def test_transformers_needs_only_what_its_adapter_calls(plan):
 
 def test_vllm_follows_the_checkpoint_and_writes_the_cache_apart(plan):
     config = LLAMA_8B | {"quantization_config": FP8_SCHEME}
-    expected = [prompts(cache_dtype="fp8_e4m3")[0], attention(cache_dtype="fp8_e4m3")]
+    expected = [prompts(cache_dtype="fp8_e4m3")[0], attention(128, 64, cache_dtype="fp8_e4m3")]
     assert plan(config, "--engine vllm --roles decode --beams") == expected
     assert attention(256, "any") in plan(QWEN3_NEXT, "--engine vllm")
-    assert attention(256, 64) in plan(QWEN3_NEXT, "--engine vllm --page-size 64")
+    assert attention(256, 32) in plan(QWEN3_NEXT, "--engine vllm --page-size 32")
     sparse = "--roles decode --cache-dtype fp8"
     assert plan(DEEPSEEK_V32, sparse)
     assert "656 bytes" in plan(DEEPSEEK_V32, f"{sparse} --engine vllm", status=1)

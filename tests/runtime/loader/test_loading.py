@@ -134,3 +134,15 @@ def test_one_installed_catalog_is_the_default_and_two_are_an_error(cubinet, tmp_
         cubinet._loader.catalog.default_catalog()
     monkeypatch.setenv("CUBINET_CATALOG", str(tmp_path / "two/cubinet_catalogs/two"))
     assert "two" in repr(cubinet._loader.catalog.default_catalog())
+
+
+def test_requiring_variants_names_every_miss_in_one_command(cubinet, open_catalog):
+    catalog = open_catalog(variant(size=16))
+    held, lacking, later = (("toy", {"size": size}) for size in (16, 64, 128))
+    catalog._require([held], [later])
+    with pytest.raises(cubinet.KernelNotFound) as caught:
+        catalog._require([held, lacking, lacking], [later])
+    additions = "--add toy:size=64,dtype=bf16 --add toy:size=128,dtype=bf16"
+    assert caught.value.command.endswith(f"--arch sm_90a {additions}")
+    with pytest.raises(cubinet.KernelNotFound, match="None can be built"):
+        catalog._require([lacking, ("toy", {"dtype": "fp32"})])
