@@ -8,27 +8,18 @@ import torch
 from torch import Tensor
 from vllm import envs
 from vllm.v1.attention.backend import (
-    AttentionBackend,
     AttentionCGSupport,
     AttentionImpl,
     AttentionMetadataBuilder,
     AttentionType,
-    MultipleOf,
     max_decode_query_len,
 )
 
 from .. import _ops
 from .._errors import ArgumentError
 from .._loader.catalog import Need
-from . import NAME
-from ._startup import (
-    CACHE_DTYPES,
-    FP8_CACHES,
-    cache_dtype_refusal,
-    check_layers,
-    dtype_axes,
-    open_catalog,
-)
+from ._paged import PagedBackend
+from ._startup import FP8_CACHES, check_layers, dtype_axes, open_catalog
 
 _WITHOUT_CACHE = AttentionType.ENCODER, AttentionType.ENCODER_ONLY
 
@@ -204,13 +195,8 @@ class CubinetAttention(AttentionImpl):
         return kv_cache.transpose(1, 2).chunk(2, -1), scales
 
 
-class CubinetBackend(AttentionBackend):
-    supported_kv_cache_dtypes = CACHE_DTYPES
+class CubinetBackend(PagedBackend):
     forward_includes_kv_cache_update = False
-
-    @staticmethod
-    def get_name() -> str:
-        return NAME
 
     @staticmethod
     def get_impl_cls() -> type[CubinetAttention]:
@@ -220,23 +206,9 @@ class CubinetBackend(AttentionBackend):
     def get_builder_cls() -> type[BatchBuilder]:
         return BatchBuilder
 
-    @staticmethod
-    def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[Any]:
-        return [MultipleOf(16)]  # any would do, but vLLM rounds a hybrid's pages by this
-
     @classmethod
     def get_supported_head_sizes(cls) -> list[int]:
         return [*range(16, 257, 16)]  # those of prefill_attention
-
-    @classmethod
-    def supports_compute_capability(cls, capability: Any) -> bool:
-        return bool(capability.major >= 8)
-
-    @classmethod
-    def supports_combination(
-        cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *others: Any
-    ) -> str | None:
-        return cache_dtype_refusal(dtype, kv_cache_dtype)
 
     @classmethod
     def supports_attn_type(cls, attn_type: str) -> bool:

@@ -17,7 +17,7 @@ from vllm.model_executor.layers.attention.mla_attention import (
     MLACommonMetadataBuilder,
     QueryLenSupport,
 )
-from vllm.v1.attention.backend import AttentionCGSupport, MultipleOf, max_decode_query_len
+from vllm.v1.attention.backend import AttentionCGSupport, max_decode_query_len
 from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
 from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
@@ -25,14 +25,8 @@ from .. import _ops
 from .._errors import ArgumentError
 from .._loader.catalog import Need
 from . import NAME
-from ._startup import (
-    CACHE_DTYPES,
-    FP8_CACHES,
-    cache_dtype_refusal,
-    check_layers,
-    dtype_axes,
-    open_catalog,
-)
+from ._paged import PagedBackend
+from ._startup import FP8_CACHES, check_layers, dtype_axes, open_catalog
 
 
 @dataclass
@@ -190,13 +184,7 @@ class LatentPrefill(MLAPrefillBackend):
         return out, lse
 
 
-class LatentBackend(MLACommonBackend):
-    supported_kv_cache_dtypes = CACHE_DTYPES
-
-    @staticmethod
-    def get_name() -> str:
-        return NAME
-
+class LatentBackend(PagedBackend, MLACommonBackend):
     @staticmethod
     def get_impl_cls() -> type[LatentAttention]:
         return LatentAttention
@@ -205,20 +193,6 @@ class LatentBackend(MLACommonBackend):
     def get_builder_cls() -> type[LatentBuilder]:
         return LatentBuilder
 
-    @staticmethod
-    def get_supported_kernel_block_sizes(kv_cache_spec: Any = None) -> list[Any]:
-        return [MultipleOf(16)]
-
     @classmethod
     def get_supported_head_sizes(cls) -> list[int]:
         return [256 + 64, 512 + 64]  # latent and rope: those that both vLLM and cubinet have
-
-    @classmethod
-    def supports_compute_capability(cls, capability: Any) -> bool:
-        return bool(capability.major >= 8)
-
-    @classmethod
-    def supports_combination(
-        cls, head_size: int, dtype: torch.dtype, kv_cache_dtype: str | None, *others: Any
-    ) -> str | None:
-        return cache_dtype_refusal(dtype, kv_cache_dtype)

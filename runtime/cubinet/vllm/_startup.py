@@ -13,7 +13,6 @@ from .._loader.catalog import Catalog, Need, default_catalog
 from . import RECURRENT_SWITCH
 
 FP8_CACHES = "fp8", "fp8_e4m3"
-CACHE_DTYPES = ["auto", "bfloat16", "float16", *FP8_CACHES]  # as --kv-cache-dtype spells them
 
 logger = init_logger("vllm.cubinet")  # only loggers below vLLM's own are shown
 
@@ -30,14 +29,6 @@ def open_catalog() -> Catalog:
 
 def dtype_axes(dtype: torch.dtype, kv_cache_dtype: str) -> dict[str, object]:
     return {"dtype": dtype, "cache_dtype": "fp8_e4m3" if kv_cache_dtype in FP8_CACHES else "same"}
-
-
-def cache_dtype_refusal(dtype: torch.dtype, kv_cache_dtype: str | None) -> str | None:
-    if kv_cache_dtype in (None, "auto", str(dtype).removeprefix("torch."), *FP8_CACHES):
-        return None
-    if kv_cache_dtype == "fp8_ds_mla":
-        return "cubinet does not read fp8_ds_mla, whose rows of 656 bytes hold their own scales"
-    return f"cubinet reads a cache of the model's type or fp8_e4m3, not {kv_cache_dtype}"
 
 
 def check_layers(config: Any, names: Collection[str], page_size: int | None = None) -> None:
