@@ -17,7 +17,7 @@ from ._calls.declaration import Input, Result
 from ._calls.operation import OPERATIONS, Operation
 from ._calls.signatures import Signature
 from ._errors import ArgumentError, needs_gradient
-from ._loader.catalog import check_catalog
+from ._loader.catalog import check_catalog, key_of
 
 __all__ = _ops.__all__
 
@@ -47,7 +47,7 @@ def _function(operation: Operation) -> Callable[..., Any]:
         if catalog is not None:
             check_catalog(catalog)
         operator = writing if trigger and arguments[trigger] is not None else plain
-        key = None if catalog is None else catalog._key
+        key = key_of(catalog)
         operator(*[arguments[name] for name in names], *numbers, key)
         returned = [arguments[name] for name, _ in results if arguments[name] is not None]
         return tuple(returned) if len(returned) > 1 else returned[0] if returned else None

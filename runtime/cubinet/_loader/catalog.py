@@ -202,6 +202,11 @@ def check_catalog(catalog: object) -> None:
         raise ArgumentError(f"catalog must be a cubinet.Catalog, not {type(catalog).__name__}")
 
 
+def key_of(catalog: Catalog | None) -> str | None:
+    """For a compiled graph, which cannot hold a catalog."""
+    return None if catalog is None else catalog._key
+
+
 def catalog_by_key(key: str) -> Catalog:
     try:
         return _by_key[key]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._arrays.torch_internals import guard_tensors
 from .._calls.operation import OPERATIONS
-from .._loader.catalog import Catalog
+from .._loader.catalog import Catalog, key_of
 from .._ops import decode_attention
 from . import settings
 from .pages import Visible, as_pages, find_visible
@@ -55,7 +55,7 @@ def attend(
     visible, catalog = visible_tokens(module, mask, key.shape), settings.catalog_of(module)
     common = query, key, value, *visible, scale, softcap, None if sinks is None else sinks.float()
     if torch.compiler.is_compiling():
-        return _launch_operator(*common, settings.key_of(catalog))
+        return _launch_operator(*common, key_of(catalog))
     arguments = _arguments(*common, catalog)
     out = decode_attention(**arguments)
 

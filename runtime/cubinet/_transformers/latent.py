@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._loader.catalog import Catalog
+from .._loader.catalog import Catalog, key_of
 from .._ops import latent_attention
 from .._torch_layouts import latent_takes_sizes, with_aligned_rows
 from . import decode, prefill, settings
@@ -38,7 +38,7 @@ def attend(
     common = q_latent, q_rope, latents, rope, table, seq_lens, dim**-0.5 if scale is None else scale
     catalog = settings.catalog_of(module)
     if torch.compiler.is_compiling():
-        out = _launch_operator(*common, settings.key_of(catalog))
+        out = _launch_operator(*common, key_of(catalog))
     else:
         out = _launch(*common, catalog)
     return (out.transpose(0, 1) @ matrices[:, nope_dim:].mT).transpose(0, 1)[:, None]

@@ -43,11 +43,6 @@ def catalog_of(module: Any) -> Catalog | None:
     return catalog if route is None else route.catalog
 
 
-def key_of(catalog: Catalog | None) -> str | None:
-    """For a compiled graph, which cannot hold a catalog."""
-    return None if catalog is None else catalog._key
-
-
 def taking_a_key(launch: Callable[..., Any]) -> Callable[..., Any]:
     """`launch` takes a catalog last, and the result takes that catalog's key."""
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 import torch
 
 from ..._arrays.kinds import DtypeNames
-from ..._loader.catalog import catalog_by_key, default_catalog
+from ..._loader.catalog import catalog_by_key, default_catalog, key_of
 from ..._torch_layouts import HEAD_STEP, LARGEST_HEAD
 from .cached_call import CachedCall
 
@@ -29,7 +29,7 @@ def is_fused(call: CachedCall) -> bool:
     # A short prompt looks like drafts, and must run on a catalog that was built without them.
     catalog = call.options.catalog
     found: bool = _has_drafts(
-        None if catalog is None else catalog._key,
+        key_of(catalog),
         operator.index(q.shape[-1]),
         "contiguous" if call.table is None else operator.index(cache.shape[1]),
         q.dtype,
