@@ -1,6 +1,7 @@
 // A head tile's Q in shared memory: fetched, rotated, and permuted to match an 8-bit cache.
 #pragma once
 
+#include <cubinet/attention/query_range.cuh>
 #include <cubinet/attention/tile_address.cuh>
 #include <cubinet/convert.cuh>
 #include <cubinet/matrix_load.cuh>
@@ -131,8 +132,7 @@ class QueryBuffer {
 
   // ldmatrix gives a lane four neighbouring dimensions of an 8-bit K, where the mma expects two and
   // two, and they are widened to fp16. A dot product does not depend on the order of its terms, so
-  // Q is permuted and converted to match, once a segment. So that bf16 fits fp16, each row is
-  // scaled by the power of two that brings its largest value to 2^14.
+  // Q is permuted and converted to match, once a segment.
   __device__ void match_8_bit_keys(int row) {
     constexpr int kRounds = ceil_div(C::kDimTiles, 4);  // four lanes share a row
     auto for_each_tile = [&](auto visit) {
@@ -144,20 +144,14 @@ class QueryBuffer {
     };
     float factor = 1;
     if constexpr (is_same<Query, bf16>) {
-      uint32_t exponents = 0x0d800d80;  // 2^-100 twice, so that a row of zeros has a factor
-      for_each_tile([&](const uint4 a, const uint4 b) {
-        const uint32_t words[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
-        for (uint32_t word : words) exponents = __vmaxu2(exponents, word & 0x7f807f80);
-      });
-      const uint32_t own = max(exponents << 16, exponents & 0xffff0000);
-      const uint32_t pair = max(own, __shfl_xor_sync(kAllLanes, own, 1));
-      const float undo = __uint_as_float(max(pair, __shfl_xor_sync(kAllLanes, pair, 2))) * 0x1p-14f;
-      if (lane() % 4 == 0) scales[row] *= undo;
-      factor = reciprocal_approx(undo);
+      QueryRange range;
+      for_each_tile([&](uint4 low, uint4 high) { range.include(low), range.include(high); });
+      const float divisor = range.divisor();
+      if (lane() % 4 == 0) scales[row] *= divisor;
+      factor = reciprocal_approx(divisor);
     }
     auto to_f16 = [&](uint32_t word) {
-      const float2 two = unpack<Query>(word);
-      return is_same<Query, f16> ? word : pack<f16>(two.x * factor, two.y * factor);
+      return is_same<Query, f16> ? word : scaled_to_f16(word, factor);
     };
     for_each_tile([&](uint4& low, uint4& high) {
       const uint4 a = low, b = high;

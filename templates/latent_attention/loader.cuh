@@ -52,9 +52,9 @@ struct StageRows {
   __device__ auto part(int first_dim) const {
     const uint32_t part_smem = stage_smem + Tile::offset(0, first_dim * sizeof(Placed));
     if constexpr (sizeof(Stored) < sizeof(Placed)) {
-      return tiled::Gather<Tile, Placed, Stored, Dim>{part_smem};
+      return tiled::Gather<Tile, Stored, Dim>{part_smem};
     } else {
-      return tiled::Gather<Tile, uint16_t, uint16_t, Dim * sizeof(Stored) / 2>{part_smem};
+      return tiled::Gather<Tile, uint16_t, Dim * sizeof(Stored) / 2>{part_smem};
     }
   }
 };

@@ -109,9 +109,10 @@ class ScoreWarps {
       scale = scale > 0 ? scale : 1;
     }
     tell_factors({1, 1});
-    tiled::follow_max(scores, scale, softmax, [&](auto& factors) { tell_factors(factors); });
+    const tiled::RowFactors scales{scale, scale};
+    tiled::follow_max(scores, scales, softmax, [&](auto& factors) { tell_factors(factors); });
     smem.sync_score_warps();  // all have read the rope parts
-    tiled::to_exponents(scores, scale, softmax);
+    tiled::to_exponents(scores, scales, softmax);
     tiled::exponentiate(scores, softmax);
     store_weights(scores);
   }

@@ -26,8 +26,7 @@ struct CacheSide {
   static constexpr bool kIsKeys = side == Side::kKeys;
   static constexpr int kAbsent = -1, kOutOfRange = -2;
   using Tile = conditional<kIsKeys, typename C::KeyTile, typename C::ValueTile>;
-  using Rows =
-      Gather<Tile, typename C::Query, typename C::Cache, kIsKeys ? C::kHeadDim : C::kValueDim>;
+  using Rows = Gather<Tile, typename C::Cache, kIsKeys ? C::kHeadDim : C::kValueDim>;
 
   // A token's page, or one of the two marks. A token that no query sees is absent, and never read.
   __device__ static int page_of(const auto& p, const Sequence& sequence, int token) {

@@ -17,6 +17,11 @@ __device__ __forceinline__ int own_row(int warp, int nth) {
   return warp * kWarpRows + lane() / 4 + 8 * nth;
 }
 
+// One for each of the lane's two rows.
+struct RowFactors {
+  float of_row[2];
+};
+
 // Transposes the 4 × 4 words of a row's four lanes.
 __device__ __forceinline__ void transpose_quad(uint32_t (&words)[4]) {
 #pragma unroll
@@ -48,7 +53,7 @@ struct Weights {
 #pragma unroll
     for (int i = 0; i < C::kTokens / 4; ++i) {
       values[i / 4][i % 4] =
-          pack<typename C::Query>(scores.values[2 * i], scores.values[2 * i + 1]);
+          pack<typename C::Operand>(scores.values[2 * i], scores.values[2 * i + 1]);
     }
   }
 };

@@ -8,9 +8,8 @@
 
 namespace cubinet::tiled {
 
-// A warp's rows of a tile of 16-bit `Wide` values, `Dim` to a row. In global memory they are
-// `Stored`.
-template <class Tile, class Wide, class Stored, int Dim>
+// A warp's rows of a tile of 16-bit values, `Dim` to a row. In global memory they are `Stored`.
+template <class Tile, class Stored, int Dim>
 struct Gather {
   uint32_t tile_smem;
 
@@ -29,7 +28,7 @@ struct Gather {
   }
 
   // Once the lane's own copies have arrived. Sixteen 8-bit values lie in one half of their place,
-  // and the lane that copied them widens them there. Both 16-bit types hold them exactly.
+  // and the lane that copied them widens them there, to fp16, which holds them exactly.
   template <int Count>
     requires(sizeof(Stored) == 1)
   __device__ void widen(int first_row) const {
@@ -81,29 +80,9 @@ struct Gather {
   }
 
   __device__ static uint4 widened(uint32_t first, uint32_t second) {
-    auto four = [](uint32_t word) {
-      return is_same<Wide, f16> ? widen_to_f16<Stored>(word) : widen_to_bf16<Stored>(word);
-    };
-    const uint2 low = four(first), high = four(second);
+    const uint2 low = widen_to_f16<Stored>(first), high = widen_to_f16<Stored>(second);
     return {low.x, low.y, high.x, high.y};
   }
 };
-
-// The address of one of a work item's rows of Q, or null for one that only fills the tile up.
-__device__ __forceinline__ const char* query_row(const auto& p, const WorkItem& item, int index) {
-  const Row row = item.row(p, index);
-  return !row.exists ? nullptr
-                     : static_cast<const char*>(p.q) + along(p.q_head_stride, row.head) +
-                           item.sequence.offset(row.query, p.q_sequence_stride, p.q_query_stride);
-}
-
-// Each warp fetches the rows of Q that it multiplies.
-template <class C>
-__device__ void fetch_queries(const auto& p, const WorkItem& item, uint32_t q_smem, int warp) {
-  using Query = typename C::Query;
-  const int first_row = warp * kWarpRows;
-  Gather<typename C::QueryTile, Query, Query, C::kHeadDim>{q_smem}.template start<kWarpRows>(
-      first_row, query_row(p, item, first_row + lane() % kWarpRows));
-}
 
 }  // namespace cubinet::tiled

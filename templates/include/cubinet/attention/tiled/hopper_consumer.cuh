@@ -6,6 +6,7 @@
 
 #include <cubinet/attention/tiled/epilogue.cuh>
 #include <cubinet/attention/tiled/hopper_config.cuh>
+#include <cubinet/attention/tiled/queries.cuh>
 #include <cubinet/attention/tiled/weigh.cuh>
 #include <cubinet/wgmma.cuh>
 
@@ -24,9 +25,8 @@ class Consumer {
     for (uint32_t nth = 0; has_item; ++nth) {
       const WorkItem& item = smem.items[nth % smem.kItems];
       const int first_tile = warp_uniform(item.first_tile), end_tile = warp_uniform(item.end_tile);
-      const ScoreRules<C> rules(p, item);
+      const ScoreRules<C> rules(p, item, prepare_queries<C>(shared_address(smem.queries), warp));
       Partial<C> partial;
-      wait_copies<0>();
       if (first_tile < end_tile) attend_tiles(p, item, rules, first_tile, end_tile, partial);
 
       has_item = fetch_item(p, nth + 1);
@@ -99,8 +99,8 @@ class Consumer {
     begin_wgmmas(scores.values);
 #pragma unroll
     for (int dim = 0; dim < C::kHeadDim; dim += 16) {
-      wgmma<typename C::Query>(scores.values, describe<typename C::QueryTile>(q_smem, 0, dim),
-                               describe<typename C::KeyTile>(k_smem, 0, dim), dim > 0);
+      wgmma<typename C::Operand>(scores.values, describe<typename C::QueryTile>(q_smem, 0, dim),
+                                 describe<typename C::KeyTile>(k_smem, 0, dim), dim > 0);
     }
     commit_wgmmas();
   }
@@ -111,8 +111,8 @@ class Consumer {
     begin_wgmmas(partial.values, weights.values);
 #pragma unroll
     for (int token = 0; token < C::kTokens; token += 16) {
-      wgmma<typename C::Query>(partial.values, weights.values[token / 16],
-                               describe_transposed<typename C::ValueTile>(v_smem, token, 0));
+      wgmma<typename C::Operand>(partial.values, weights.values[token / 16],
+                                 describe_transposed<typename C::ValueTile>(v_smem, token, 0));
     }
     commit_wgmmas();
   }

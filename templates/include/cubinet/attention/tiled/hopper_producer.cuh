@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cubinet/attention/tiled/hopper_config.cuh>
+#include <cubinet/attention/tiled/queries.cuh>
 #include <cubinet/dependent_launch.cuh>
 #include <cubinet/prefetch.cuh>
 #include <cubinet/tensor_copy.cuh>

@@ -5,6 +5,7 @@
 
 #include <cubinet/attention/tiled/epilogue.cuh>
 #include <cubinet/attention/tiled/launch.cuh>
+#include <cubinet/attention/tiled/queries.cuh>
 #include <cubinet/attention/tiled/weigh.cuh>
 #include <cubinet/matrix_load.cuh>
 #include <cubinet/mma.cuh>
@@ -68,8 +69,8 @@ template <class C, int Count>
 __device__ __forceinline__ void add_columns(float (&acc)[Count], int first, const uint32_t (&a)[4],
                                             const uint32_t (&b)[4]) {
   auto* quads = reinterpret_cast<float (*)[4]>(acc + first / 2);
-  mma<typename C::Query>(quads[0], a, {b[0], b[1]});
-  mma<typename C::Query>(quads[1], a, {b[2], b[3]});
+  mma<typename C::Operand>(quads[0], a, {b[0], b[1]});
+  mma<typename C::Operand>(quads[1], a, {b[2], b[3]});
 }
 
 template <class C>
@@ -120,7 +121,7 @@ __device__ void attend_item(const auto& p, SharedMemory<C>& smem, int warp) {
     fetch_queries<C>(p, item, shared_address(smem.queries), warp);
     keys.start(p, first_tile);
   }
-  const ScoreRules<C> rules(p, item);
+  const ScoreRules<C> rules(p, item, prepare_queries<C>(shared_address(smem.queries), warp));
   Partial<C> partial;
 #pragma unroll 1
   for (int tile = first_tile; tile < end_tile; ++tile) {

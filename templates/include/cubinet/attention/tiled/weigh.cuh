@@ -12,11 +12,19 @@ class ScoreRules {
  public:
   // The positive factor from a score to a logit in base 2. It is left to the exponential, where it
   // costs nothing, unless `apply` must make the logits itself.
-  float scale;
+  RowFactors scale;
 
-  __device__ ScoreRules(const auto& p, const WorkItem& item)
-      : scale(whole_scale(p, item)), plain(item.plain_tiles) {
-    if (makes_logits(p, scale)) scale = 1, plain = {};
+  // The rows of Q were divided by `divisors`.
+  __device__ ScoreRules(const auto& p, const WorkItem& item, RowFactors divisors)
+      : divisors(divisors), plain(item.plain_tiles) {
+    const float factor = whole_scale(p, item);
+    const bool is_applied = makes_logits(p, factor);
+    if (is_applied) plain = {};
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      // It must not underflow, since 0 would turn a hidden token's -infinity into NaN.
+      scale.of_row[r] = is_applied ? 1 : fmaxf(factor * divisors.of_row[r], 0x1p-126f);
+    }
   }
 
   // Whether a tile needs `apply`. Most do not.
@@ -26,8 +34,8 @@ class ScoreRules {
 
   // Caps the scores, and sets those of unseen tokens to -infinity. present(word) has a bit for each
   // token that was loaded, and is asked only if some lane `has_gaps`.
-  __device__ static void apply(const auto& p, const WorkItem& item, int warp, int tile,
-                               bool has_gaps, auto present, Scores<C>& scores) {
+  __device__ void apply(const auto& p, const WorkItem& item, int warp, int tile, bool has_gaps,
+                        auto present, Scores<C>& scores) const {
     const float factor = whole_scale(p, item);
     if (warp_uniform(makes_logits(p, factor))) to_logits(p, factor, scores);
     has_gaps = __any_sync(kAllLanes, has_gaps);
@@ -37,6 +45,7 @@ class ScoreRules {
   }
 
  private:
+  RowFactors divisors;
   Span plain;
 
   __device__ static float whole_scale(const auto& p, const WorkItem& item) {
@@ -55,10 +64,12 @@ class ScoreRules {
     return DraftTree<decltype(read_word)>{sequence.queries, read_word};
   }
 
-  __device__ static void to_logits(const auto& p, float factor, Scores<C>& scores) {
+  __device__ void to_logits(const auto& p, float factor, Scores<C>& scores) const {
     const Softcap cap(p.softcap);
 #pragma unroll
-    for (float& score : scores.values) score *= factor;
+    for (int i = 0; i < C::kTokens / 2; ++i) {
+      scores.values[i] *= factor * divisors.of_row[row_of_element(i)];
+    }
     if (p.softcap == 0) return;
 #pragma unroll
     for (float& score : scores.values) score = cap(score);
@@ -120,7 +131,7 @@ constexpr float kMaxSlack = 1.9f;  // in base 2
 // Raises the max of the rows that need it, and then calls rescale(factors). Whether a row does
 // depends on that row alone, which keeps its bits apart from its neighbours.
 template <class C>
-__device__ __forceinline__ void follow_max(const Scores<C>& scores, float scale,
+__device__ __forceinline__ void follow_max(const Scores<C>& scores, RowFactors scale,
                                            OnlineSoftmax<2>& softmax, auto rescale) {
   float chains[4], tops[2];  // two chains for each row, so that they overlap
 #pragma unroll
@@ -128,7 +139,8 @@ __device__ __forceinline__ void follow_max(const Scores<C>& scores, float scale,
     chains[i % 4] = i < 4 ? scores.values[i] : fmaxf(chains[i % 4], scores.values[i]);
   }
 #pragma unroll
-  for (int r = 0; r < 2; ++r) tops[r] = __fmul_ru(fmaxf(chains[2 * r], chains[2 * r + 1]), scale);
+  for (int r = 0; r < 2; ++r)
+    tops[r] = __fmul_ru(fmaxf(chains[2 * r], chains[2 * r + 1]), scale.of_row[r]);
   auto passes = [&](int r) { return tops[r] - softmax.max[r] > kMaxSlack; };
   if (!__any_sync(kAllLanes, passes(0) | passes(1))) return;
 
@@ -142,12 +154,13 @@ __device__ __forceinline__ void follow_max(const Scores<C>& scores, float scale,
 }
 
 template <class C>
-__device__ __forceinline__ void to_exponents(Scores<C>& scores, float scale,
+__device__ __forceinline__ void to_exponents(Scores<C>& scores, RowFactors scale,
                                              const OnlineSoftmax<2>& softmax) {
 #pragma unroll
   for (int i = 0; i < C::kTokens / 2; ++i) {
-    const float offset = __fsub_rd(kLog2MaxWeight, softmax.max[row_of_element(i)]);
-    scores.values[i] = fmaf(scores.values[i], scale, offset);
+    const int r = row_of_element(i);
+    const float offset = __fsub_rd(kLog2MaxWeight, softmax.max[r]);
+    scores.values[i] = fmaf(scores.values[i], scale.of_row[r], offset);
   }
 }
 
