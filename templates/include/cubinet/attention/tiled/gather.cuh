@@ -9,6 +9,7 @@
 namespace cubinet::tiled {
 
 // A warp's rows of a tile of 16-bit values, `Dim` to a row. In global memory they are `Stored`.
+// Each run of 128 8-bit values arrives in the first half of its place, and is widened there.
 template <class Tile, class Stored, int Dim>
 struct Gather {
   uint32_t tile_smem;
@@ -17,71 +18,63 @@ struct Gather {
   // or null for a row of zeros. A CachePolicy may follow.
   template <int Count>
   __device__ void start(int first_row, const char* own_row, auto... policy) const {
+    constexpr int kRowBytes = Dim * sizeof(Stored), kRowLanes = 8;
+    const int own_byte = lane() % kRowLanes * 16;
 #pragma unroll 4
-    for (int first = 0; first < Count; first += kRowsAtOnce) {
-      const int row = first + lane() / kRowLanes;
-      const auto* pieces = reinterpret_cast<const uint4*>(shuffle_pointer(own_row, row));
-      for_each_piece(first_row + row, [&](int piece, uint32_t piece_smem) {
-        copy_async<16>(piece_smem, pieces + piece, pieces != nullptr, policy...);
-      });
-    }
-  }
-
-  // Once the lane's own copies have arrived. Sixteen 8-bit values lie in one half of their place,
-  // and the lane that copied them widens them there, to fp16, which holds them exactly.
-  template <int Count>
-    requires(sizeof(Stored) == 1)
-  __device__ void widen(int first_row) const {
-    constexpr int kRowPieces = ceil_div(kPieces, kRowLanes);        // of a lane
-    constexpr int kBatch = Count >= 16 && kRowPieces == 1 ? 4 : 2;  // rows whose loads overlap
-#pragma unroll 1
-    for (int first = 0; first < Count; first += kBatch * kRowsAtOnce) {
-      uint4 stored[kBatch * kRowPieces];
-      auto for_each = [&](auto visit) {
+    for (int first = 0; first < Count; first += kLanes / kRowLanes) {
+      const char* row = shuffle_pointer(own_row, first + lane() / kRowLanes);
+      const uint32_t row_smem = address(first_row + lane() / kRowLanes, own_byte, first);
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) {
-          const int row = first_row + first + i * kRowsAtOnce + lane() / kRowLanes;
-          int nth = i * kRowPieces;
-          for_each_piece(row, [&](int, uint32_t piece_smem) { visit(stored[nth++], piece_smem); });
-        }
-      };
-      for_each(
-          [](uint4& piece, uint32_t piece_smem) { piece = *shared_pointer<uint4>(piece_smem); });
-      for_each([](uint4 piece, uint32_t piece_smem) {
-        if (takes_upper_half()) piece = {piece.z, piece.w, piece.x, piece.y};
-        *shared_pointer<uint4>(piece_smem) = widened(piece.x, piece.y);
-        *shared_pointer<uint4>(piece_smem ^ 16) = widened(piece.z, piece.w);
-      });
-    }
-  }
-
-  template <int Count>
-  __device__ void widen(int) const {}
-
- private:
-  static constexpr int kRowLanes = 8;
-  static constexpr int kRowsAtOnce = kLanes / kRowLanes;
-  static constexpr int kPieces = Dim * sizeof(Stored) / 16;  // of a row
-
-  // So that a row's eight lanes meet all banks.
-  __device__ static bool takes_upper_half() { return sizeof(Stored) == 1 && lane() & 4; }
-
-  __device__ void for_each_piece(int row, auto visit) const {
-    constexpr int kPlaceBytes = 32 / sizeof(Stored);
-    const int own = lane() % kRowLanes;
-    const uint32_t own_smem =
-        tile_smem + Tile::offset(row, own * kPlaceBytes + 16 * takes_upper_half());
-#pragma unroll
-    for (int first = 0; first < kPieces; first += kRowLanes) {
-      if (first + kRowLanes <= kPieces || first + own < kPieces) {
-        visit(first + own, own_smem + Tile::offset(0, first * kPlaceBytes));
+      for (int byte = 0; byte < kRowBytes; byte += 128) {
+        if (byte + 128 > kRowBytes && byte + own_byte >= kRowBytes) break;
+        copy_async<16>(row_smem + Tile::offset(0, byte * 2 / sizeof(Stored)), row + own_byte + byte,
+                       row != nullptr, policy...);
       }
     }
   }
 
-  __device__ static uint4 widened(uint32_t first, uint32_t second) {
-    const uint2 low = widen_to_f16<Stored>(first), high = widen_to_f16<Stored>(second);
-    return {low.x, low.y, high.x, high.y};
+  // Once the warp's copies have arrived, they become fp16, which holds them exactly. `first_row`
+  // and Count are multiples of 8.
+  template <int Count>
+  __device__ void widen(int first_row) const {
+    if constexpr (sizeof(Stored) == 1) {
+      constexpr int kBatch = Count % 16 == 0 ? 16 : 8;  // rows whose loads overlap
+      __syncwarp();
+#pragma unroll 1
+      for (int first = 0; first < Count; first += kBatch) {
+#pragma unroll
+        for (int dim = 0; dim < Dim; dim += 128) widen_run<kBatch>(first_row + first, dim);
+      }
+    }
+  }
+
+ private:
+  // The swizzle repeats every eight rows, so most of a constant `further` costs no instruction.
+  __device__ uint32_t address(int row, int byte, uint32_t further) const {
+    return tile_smem + Tile::offset(row + further % 8, byte) + Tile::offset(further / 8 * 8, 0);
+  }
+
+  // A lane takes eight values of a row, and so neither loads nor stores meet in a bank.
+  template <int Count>
+  __device__ void widen_run(int first_row, int first_dim) const {
+    constexpr int kRowLanes = Dim > 64 ? 16 : 8, kRowsAtOnce = kLanes / kRowLanes;
+    const int row = lane() / kRowLanes, dim = lane() % kRowLanes * 8;
+    const bool exists = first_dim + 8 * kRowLanes <= Dim || first_dim + dim < Dim;
+    const uint32_t run = Tile::offset(0, 2 * first_dim) + first_row * Tile::kSwizzleBytes;
+    uint2 stored[Count / kRowsAtOnce];
+#pragma unroll
+    for (int i = 0; i < Count / kRowsAtOnce; ++i) {
+      if (exists) stored[i] = *shared_pointer<uint2>(run + address(row, dim, i * kRowsAtOnce));
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < Count / kRowsAtOnce; ++i) {
+      const uint2 low = widen_to_f16<Stored>(stored[i].x), high = widen_to_f16<Stored>(stored[i].y);
+      if (exists) {
+        *shared_pointer<uint4>(run + address(row, 2 * dim, i * kRowsAtOnce)) = {low.x, low.y,
+                                                                                high.x, high.y};
+      }
+    }
   }
 };
 
