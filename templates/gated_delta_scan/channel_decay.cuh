@@ -9,12 +9,23 @@
 #pragma once
 
 #include "channel_gates.cuh"
+#include "modes.cuh"
+#include "tile_row.cuh"
+#include "tiles.cuh"
 
 namespace cubinet::gated_delta_scan {
 
 // The keys that the state's update multiplies by.
 using UpdateKeyTile = KeyTile;
 __device__ __forceinline__ char* update_keys(ChannelTiles& tiles) { return tiles.end_keys; }
+
+// A chunk that goes token by token has no such keys. In their place it keeps the base-2 logarithms
+// of its decays, in fp16. That changes a decay by a small share of what it forgets, so the error
+// does not build up.
+__device__ __forceinline__ void decay_by_token(State& state, ChannelTiles& tiles, int token) {
+  const TileRow<f16, KeyTile> logs{tiles.end_keys, token};
+  logs.for_each([&](int i, int, float log2_decay) { state.values[i] *= exp2_approx(log2_decay); });
+}
 
 class Decay {
  public:
@@ -34,11 +45,35 @@ class Decay {
       add_channels(products, tiles, info, gates, channel);
     }
     const Norms norms = products.norms(p);
-    info.recall.of_token(lane()) = norms.key;
-    info.output.of_token(lane()) = norms.query;
-    info.update.of_token(lane()) = norms.key * beta;
+    store_factors(info, norms, beta);
     products.weigh(norms, norms.key * beta, [](int, int, int) { return 1.0f; });
     return norms;
+  }
+
+  __device__ static Mode choose_mode(const DotProducts& products, const ChunkInfo&, float) {
+    return sum_of_squared_overlaps(products) > kMostPlainSquares ? kRefined : kPlain;
+  }
+
+  // After prepare(), changes the tiles to what scan_tokens takes. The keys and queries have been
+  // decayed, so they are loaded again.
+  __device__ void prepare_by_token(const TileCopier& copier, ChannelTiles& tiles,
+                                   const Chunk& chunk) const {
+    __syncwarp();  // all have stored what is overwritten
+    copier.start_key_and_query_loads(chunk);
+    commit_copies();
+    ChannelGates gates(p, chunk, slice.head);
+#pragma unroll 1
+    for (int channel = 0; channel < kKeyDim; channel += 16) {
+      gates.load_bias(channel);
+#pragma unroll 1
+      for (int i = 0; i < kGroups; ++i) {
+        const Channels logs = gates.take_log2(i, channel);
+        const uint32_t at = KeyTile::offset(8 * i + block_row(), 2 * (channel + block_column()));
+        *reinterpret_cast<uint32_t*>(tiles.end_keys + at) = logs.rounded<f16>(0);
+        *reinterpret_cast<uint32_t*>(tiles.end_keys + (at ^ 16)) = logs.rounded<f16>(1);
+      }
+    }
+    copier.finish_loads();
   }
 
  private:

@@ -23,8 +23,9 @@ struct Channels {
   __device__ Channels operator*(const Channels& other) const {
     return of([&](int i) { return values[i] * other.values[i]; });
   }
+  template <class T = Value>
   __device__ uint32_t rounded(int pair) const {
-    return pack<Value>(values[2 * pair], values[2 * pair + 1]);
+    return pack<T>(values[2 * pair], values[2 * pair + 1]);
   }
 };
 
@@ -82,6 +83,12 @@ class ChannelGates {
 
   // The decays of the lane's token in a group. Groups are taken in order, and so are channels.
   __device__ Channels take(int group, int channel) {
+    const Channels logs = take_log2(group, channel);
+    return Channels::of([&](int c) { return exp2_approx(logs.values[c]); });
+  }
+
+  // Or else their logarithms.
+  __device__ Channels take_log2(int group, int channel) {
     Channels g = raw_g.value(p.g_is_fp32);
     group + 1 < kGroups ? load(group + 1, channel) : load(0, (channel + 16) % kKeyDim);
     const float own_rate = 8 * group < tokens ? rate : 0;
@@ -90,7 +97,7 @@ class ChannelGates {
           [&](int c) { return gates.log2_decay(g.values[c], own_rate, bias.values[c]); });
     };
     p.A_log ? finish({.g_is_raw = true}) : finish({.g_is_raw = false});  // to skip the softplus
-    return Channels::of([&](int c) { return exp2_approx(g.values[c]); });
+    return g;
   }
 
  private:

@@ -54,6 +54,9 @@ struct alignas(16) TokenFactors {
   float values[4][8];
 
   __device__ float& of_token(int token) { return values[token % 8 / 2][token / 8 * 2 + token % 2]; }
+  __device__ float of_token(int token) const {
+    return const_cast<TokenFactors&>(*this).of_token(token);
+  }
 };
 
 // How the state warps take a stage.
@@ -63,6 +66,7 @@ enum Mode {
   kEmpty,    // it has no tokens
   kPlain,
   kRefined,  // the keys are so alike that sums cancel, so the operands' low parts count too
+  kByToken,  // even that would not do, so there are no matrix products, and all is in fp32
 };
 
 // All that their main loop branches on, in one word.
@@ -79,12 +83,14 @@ struct Turn {
   __device__ bool is_last() const { return bits & 1; }  // of its sequence in this work item
 };
 
+constexpr int kDecays = kDecaysByChannel ? kKeyDim : 1;
+
 // The rest of what a producer hands to the state warps. Any more would cost Hopper a stage.
 struct ChunkInfo {
-  TokenFactors recall;                           // of S·k
-  TokenFactors output;                           // of S·q
-  TokenFactors update;                           // of what the token writes to the state
-  float decays[kDecaysByChannel ? kKeyDim : 1];  // of the state's columns, over the whole chunk
+  TokenFactors recall;    // of S·k
+  TokenFactors output;    // of S·q
+  TokenFactors update;    // of what the token writes to the state
+  float decays[kDecays];  // of the state's columns, over the whole chunk
   Turn turn;
   int sequence;
   int slot;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "products.cuh"
+#include "token_by_token.cuh"
 #include "work_items.cuh"
 
 namespace cubinet::gated_delta_scan {
@@ -73,6 +74,9 @@ __device__ __forceinline__ void consume_item(const Params& p, const WorkItem& it
       } else if (turn.mode() == kRefined) {
         scan_chunk<HasOutputs, true>(state, tiles[stage], infos[stage], has_values, warp,
                                      meanwhile);
+      } else if (turn.mode() == kByToken) {
+        scan_tokens<HasOutputs>(state, tiles[stage], infos[stage], has_values, warp);
+        meanwhile();
       }
       if (turn.is_last()) break;
       end.release(stage);

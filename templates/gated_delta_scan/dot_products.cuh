@@ -50,7 +50,16 @@ struct GroupVectors {
 // What multiplies the key and the query of the lane's token.
 struct Norms {
   float key, query;
+  float key_squares;  // |k|², with that factor
 };
+
+// Stores the factors of the lane's token, with its decay from the chunk's start and until its end.
+__device__ __forceinline__ void store_factors(ChunkInfo& info, Norms norms, float beta,
+                                              float from_start = 1, float to_end = 1) {
+  info.recall.of_token(lane()) = norms.key * from_start;
+  info.output.of_token(lane()) = norms.query * from_start;
+  info.update.of_token(lane()) = norms.key * beta * to_end;
+}
 
 struct DotProducts {
   static constexpr int kKey = 0, kQuery = 2;  // where a block's two results of each kind start
@@ -59,19 +68,12 @@ struct DotProducts {
   float query_squares[kGroups]{};       // only to normalise
 
   __device__ Norms norms(const Params& p) const {
-    if (!p.normalize_qk) return {1, p.scale};
-    const int source = lane() % 8 * 4 + lane() % 8 / 2, is_odd = block_row() % 2;
-    float key = 0, query = 0;
-#pragma unroll
-    for (int i = 0; i < kGroups; ++i) {
-      auto take = [&](float& squares, float own) {
-        const float diagonal = __shfl_sync(kAllLanes, own, source);
-        if (lane() / 8 == i) squares = diagonal;
-      };
-      take(key, is_odd ? blocks[i][i][kKey + 1] : blocks[i][i][kKey]);
-      take(query, query_squares[i]);
-    }
-    return {gates_of(p).norm_factor(key), gates_of(p).norm_factor(query) * p.scale};
+    const float keys = from_diagonals(
+        [&](int i) { return block_row() % 2 ? blocks[i][i][kKey + 1] : blocks[i][i][kKey]; });
+    if (!p.normalize_qk) return {1, p.scale, keys};
+    const float queries = from_diagonals([&](int i) { return query_squares[i]; });
+    const float key = gates_of(p).norm_factor(keys);
+    return {key, gates_of(p).norm_factor(queries) * p.scale, keys * key * key};
   }
 
   // Turns k·k into A and q·k into P. A row takes its token's norms, a column its token's
@@ -100,6 +102,20 @@ struct DotProducts {
         }
       }
     }
+  }
+
+ private:
+  // The number for the lane's token, from of_group(its group) in the lane that has its diagonal.
+  template <class OfGroup>
+  __device__ static float from_diagonals(OfGroup of_group) {
+    const int source = lane() % 8 * 4 + lane() % 8 / 2;
+    float own = 0;
+#pragma unroll
+    for (int i = 0; i < kGroups; ++i) {
+      const float diagonal = __shfl_sync(kAllLanes, of_group(i), source);
+      if (lane() / 8 == i) own = diagonal;
+    }
+    return own;
   }
 };
 

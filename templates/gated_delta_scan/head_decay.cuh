@@ -6,13 +6,23 @@
 
 #include <cubinet/recurrent/chunk_decay.cuh>
 
-#include "dot_products.cuh"
+#include "modes.cuh"
+#include "tiles.cuh"
 
 namespace cubinet::gated_delta_scan {
 
 // The keys that the state's update multiplies by.
 using UpdateKeyTile = KeyQueryTile;
 __device__ __forceinline__ char* update_keys(Tiles& tiles) { return tiles.keys_and_queries; }
+
+// A chunk that goes token by token has no inverse, and keeps each token's decay in its place.
+__device__ __forceinline__ float& decay_of_token(Tiles& tiles, int token) {
+  return reinterpret_cast<float*>(&tiles.inverse)[token];
+}
+
+__device__ __forceinline__ void decay_by_token(State& state, Tiles& tiles, int token) {
+  state.multiply_by(decay_of_token(tiles, token));
+}
 
 class Decay {
  public:
@@ -31,11 +41,7 @@ class Decay {
   template <class Wait>
   __device__ Norms prepare(DotProducts& products, const Tiles& tiles, ChunkInfo& info,
                            const Chunk& chunk, float beta, Wait wait_for_keys) const {
-    const recurrent::DeltaGates gates = gates_of(p);
-    const float log2_decay =
-        lane() < chunk.scanned_tokens
-            ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value())
-            : 0;
+    const float log2_decay = own_log2_decay(chunk);
     if (log2_decay != log2_decay) beta = log2_decay;  // the sums would hide a NaN
     recurrent::ChunkDecay<kChunk, kLanes> sums;
     sums.append(0, log2_decay);
@@ -48,9 +54,7 @@ class Decay {
     wait_for_keys();
     multiply(products, tiles);
     const Norms norms = products.norms(p);
-    info.recall.of_token(lane()) = norms.key * from_start;
-    info.output.of_token(lane()) = norms.query * from_start;
-    info.update.of_token(lane()) = norms.key * beta * to_end;
+    store_factors(info, norms, beta, from_start, to_end);
 
     recurrent::LogDecay rows[kGroups], columns[kGroups][2];
 #pragma unroll
@@ -64,10 +68,27 @@ class Decay {
     return norms;
   }
 
+  __device__ static Mode choose_mode(const DotProducts& products, const ChunkInfo&, float) {
+    return sum_of_squared_overlaps(products) > kMostPlainSquares ? kRefined : kPlain;
+  }
+
+  // After prepare(), changes the tiles to what scan_tokens takes.
+  __device__ void prepare_by_token(const TileCopier&, Tiles& tiles, const Chunk& chunk) {
+    load(chunk);  // again, so that the other modes need not keep the gate in registers
+    decay_of_token(tiles, lane()) = exp2_approx(own_log2_decay(chunk));
+  }
+
  private:
   const Params& p;
   const Slice& slice;
   mamba::Scalar<Value> g, a_log, bias;
+
+  __device__ float own_log2_decay(const Chunk& chunk) const {
+    const recurrent::DeltaGates gates = gates_of(p);
+    return lane() < chunk.scanned_tokens
+               ? gates.log2_decay(g.value(), gates.rate(a_log.value()), bias.value())
+               : 0;
+  }
 
   __device__ void multiply(DotProducts& products, const Tiles& tiles) const {
 #pragma unroll 2

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rescale_keys.cuh"
+#include "token_by_token.cuh"
 #include "triangles.cuh"
 #include "work_items.cuh"
 
@@ -36,8 +37,14 @@ __device__ __forceinline__ void produce_item(const Params& p, const WorkItem& it
       DotProducts products;
       const Norms norms =
           decay.prepare(products, tiles, info, chunk, beta, [&] { end.wait_for_keys(chunk); });
-      if constexpr (is_same<Value, f16>) rescale_keys(tiles, info, exists() ? norms.key : 1);
-      mode = write_triangles(products, tiles, item.has_outputs());
+      mode = Decay::choose_mode(products, info, beta * norms.key_squares);
+      if (mode == kByToken) {
+        decay.prepare_by_token(end.copier, tiles, stashed.get());
+        store_factors_by_token(p, tiles, info, norms, beta);
+      } else {
+        if constexpr (is_same<Value, f16>) rescale_keys(tiles, info, exists() ? norms.key : 1);
+        write_triangles(products, tiles, mode, item.has_outputs());
+      }
     }
     if (lane() == 0) info.turn = info.turn.with(mode);
     end.hand_over();

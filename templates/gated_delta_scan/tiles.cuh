@@ -16,15 +16,16 @@ struct TileCopier {
   Tiles& tiles;
 
   __device__ void start_loads(const Chunk& chunk) const {
-    auto copy = [](uint32_t to_smem, const char* vector, bool exists) {
-      copy_async<16>(to_smem, vector, exists);
-    };
-    const char* query_tile = tiles.keys_and_queries + KeyQueryTile::offset(kChunk, 0);
-    const int tokens = chunk.scanned_tokens;
-    for_each_vector<KeyQueryTile>(tiles.keys_and_queries, keys(chunk), tokens, copy);
-    if (item.has_outputs()) for_each_vector<KeyQueryTile>(query_tile, queries(chunk), tokens, copy);
-    if (item.has_values()) for_each_vector<ValueTile>(tiles.values, values(chunk), tokens, copy);
+    start_key_and_query_loads(chunk);
+    if (item.has_values()) start_load<ValueTile>(tiles.values, values(chunk), chunk);
     commit_copies();
+  }
+
+  // The caller commits these.
+  __device__ void start_key_and_query_loads(const Chunk& chunk) const {
+    const char* query_tile = tiles.keys_and_queries + KeyQueryTile::offset(kChunk, 0);
+    start_load<KeyQueryTile>(tiles.keys_and_queries, keys(chunk), chunk);
+    if (item.has_outputs()) start_load<KeyQueryTile>(query_tile, queries(chunk), chunk);
   }
 
   __device__ void finish_loads() const {
@@ -78,6 +79,14 @@ struct TileCopier {
     const int64_t offset = chunk.offset(token_stride, skip) + slice.head * head_stride;
     return {static_cast<const char*>(array) + offset + 2 * slice.first_row, token_stride,
             2 * slice.rows};
+  }
+
+  template <class Tile>
+  __device__ static void start_load(const char* tile, const Rows& rows, const Chunk& chunk) {
+    for_each_vector<Tile>(tile, rows, chunk.scanned_tokens,
+                          [](uint32_t to_smem, const char* vector, bool exists) {
+                            copy_async<16>(to_smem, vector, exists);
+                          });
   }
 
   // Calls visit(shared address, global address, whether the token exists) on the lane's vectors.

@@ -11,25 +11,6 @@
 
 namespace cubinet::gated_delta_scan {
 
-// A chunk is refined if the sum of A's squares is above this. Unrelated unit keys give about 4 and
-// equal ones 496. Lower is more accurate for keys that are somewhat alike, and slower.
-constexpr int kMostPlainSquares = 16;
-
-__device__ __forceinline__ bool needs_refining(const DotProducts& products) {
-  float squares = 0;
-#pragma unroll
-  for (int i = 0; i < kGroups; ++i) {
-#pragma unroll
-    for (int j = 0; j <= i; ++j) {
-      const float* a = products.blocks[i][j] + DotProducts::kKey;
-      squares += a[0] * a[0] + a[1] * a[1];
-    }
-  }
-  constexpr int kOne = 64;  // in fixed point, so that one instruction sums over the lanes
-  const int own = kOne * fminf(squares, 2 * kMostPlainSquares);
-  return __reduce_add_sync(kAllLanes, own) > kOne * kMostPlainSquares;
-}
-
 template <bool Refined>
 class TriangleWriter {
  public:
@@ -147,17 +128,15 @@ class TriangleWriter {
   }
 };
 
-// Takes A and P as DotProducts::weigh leaves them, and returns how the chunk must be scanned.
-__device__ __forceinline__ Mode write_triangles(const DotProducts& products, Tiles& tiles,
-                                                bool has_outputs) {
+// Takes A and P as DotProducts::weigh leaves them.
+__device__ __forceinline__ void write_triangles(const DotProducts& products, Tiles& tiles,
+                                                Mode mode, bool has_outputs) {
   auto write = [&](auto writer) {
     writer.write_inverse();
     if (has_outputs) writer.write_scores();
   };
-  const bool refines = needs_refining(products);
-  refines ? write(TriangleWriter<true>(products, tiles))
-          : write(TriangleWriter<false>(products, tiles));
-  return refines ? kRefined : kPlain;
+  mode == kPlain ? write(TriangleWriter<false>(products, tiles))
+                 : write(TriangleWriter<true>(products, tiles));
 }
 
 }  // namespace cubinet::gated_delta_scan

@@ -51,6 +51,8 @@ def test_kernels_fit_and_use_the_hardware(
         assert kernel.dependent_launch == ("ACQBULK" in code)
         if family == "gated_delta_scan":
             assert re.search(r"\bHGMMA\b" if target == "sm_90a" else r"\bHMMA\b", code)
+            # Short of registers, ptxas waits after every wgmma, and only prints a note.
+            assert 2 * code.count("WARPGROUP.DEPBAR") <= code.count("HGMMA")
             assert kernel.spill_bytes <= 64  # a few words, and no accumulator
         else:
             assert kernel.spill_bytes == 0

@@ -9,6 +9,8 @@
 namespace cubinet::recurrent {
 
 struct DeltaGates {
+  static constexpr float kNormEpsilon = 1e-6f;
+
   bool g_is_raw;  // the call has A_log
   bool beta_sigmoid;
   bool normalize_qk;
@@ -31,7 +33,7 @@ struct DeltaGates {
 
   // What multiplies a query or a key. The epsilon keeps a vector of zeros finite.
   __device__ __forceinline__ float norm_factor(float sum_of_squares) const {
-    return normalize_qk ? rsqrtf(sum_of_squares + 1e-6f) : 1.0f;
+    return normalize_qk ? rsqrtf(sum_of_squares + kNormEpsilon) : 1.0f;
   }
 };
 
