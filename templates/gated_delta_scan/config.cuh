@@ -66,6 +66,7 @@ enum Mode {
   kEmpty,    // it has no tokens
   kPlain,
   kRefined,  // the keys are so alike that sums cancel, so the operands' low parts count too
+  kPrecise,  // so does the state's, because its rounding errors would build up
   kByToken,  // even that would not do, so there are no matrix products, and all is in fp32
 };
 

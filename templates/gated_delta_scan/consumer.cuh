@@ -69,11 +69,14 @@ __device__ __forceinline__ void consume_item(const Params& p, const WorkItem& it
         if (kLooksAhead && !turn.is_last()) next = wait_for_turn(next_stage(stage));
       };
       if (turn.mode() == kPlain) {
-        scan_chunk<HasOutputs, false>(state, tiles[stage], infos[stage], has_values, warp,
-                                      meanwhile);
+        scan_chunk<HasOutputs, kPlain>(state, tiles[stage], infos[stage], has_values, warp,
+                                       meanwhile);
       } else if (turn.mode() == kRefined) {
-        scan_chunk<HasOutputs, true>(state, tiles[stage], infos[stage], has_values, warp,
-                                     meanwhile);
+        scan_chunk<HasOutputs, kRefined>(state, tiles[stage], infos[stage], has_values, warp,
+                                         meanwhile);
+      } else if (turn.mode() == kPrecise && !kDecaysByChannel) {
+        scan_chunk<HasOutputs, kPrecise>(state, tiles[stage], infos[stage], has_values, warp,
+                                         meanwhile);
       } else if (turn.mode() == kByToken) {
         scan_tokens<HasOutputs>(state, tiles[stage], infos[stage], has_values, warp);
         meanwhile();

@@ -24,6 +24,39 @@ __device__ __forceinline__ void decay_by_token(State& state, Tiles& tiles, int t
   state.multiply_by(decay_of_token(tiles, token));
 }
 
+// The decays within a chunk, from sums in fixed point. Rounding a logarithm to that can be off by
+// 10⁻⁶, the same way at every token, which adds up where nothing erases it. Weak decays leave the
+// sums' high bits unused, so their logarithms are magnified first.
+class DecaySums {
+ public:
+  // For a whole warp, with the base-2 logarithm of each lane's token.
+  __device__ explicit DecaySums(float log2_decay) {
+    constexpr float kZoom = 1024;  // more would be finer, for fewer chunks
+    const bool is_weak = __all_sync(kAllLanes, log2_decay * kZoom > -127);
+    const float shrink = is_weak ? 1 / kZoom : 1;
+    recurrent::ChunkDecay<kChunk, kLanes> sums;
+    sums.append(0, is_weak ? log2_decay * kZoom : log2_decay);
+    sums.sum_over_lanes();
+    unit = shrink / recurrent::LogDecay::kOne;
+    own = sums.through(0).fixed;
+    from_start = between(0, own);
+    to_end = between(own, sums.through_end().fixed);
+    total = exp2_approx(sums.total_log2() * shrink);
+  }
+
+  float from_start, to_end;  // through the lane's token, and after it
+  float total;
+
+  __device__ int sum_through(int token) const { return __shfl_sync(kAllLanes, own, token); }
+  __device__ float between(int earlier_sum, int later_sum) const {
+    return exp2_approx((later_sum - earlier_sum) * unit);
+  }
+
+ private:
+  float unit;  // the logarithm that 1 stands for in a sum
+  int own;     // the sum through the lane's token
+};
+
 class Decay {
  public:
   __device__ Decay(const Params& p, const Slice& slice) : p(p), slice(slice) {}
@@ -43,33 +76,37 @@ class Decay {
                            const Chunk& chunk, float beta, Wait wait_for_keys) const {
     const float log2_decay = own_log2_decay(chunk);
     if (log2_decay != log2_decay) beta = log2_decay;  // the sums would hide a NaN
-    recurrent::ChunkDecay<kChunk, kLanes> sums;
-    sums.append(0, log2_decay);
-    sums.sum_over_lanes();
-    const recurrent::LogDecay own = sums.through(0);
-    const float from_start = own.decay(), to_end = sums.through_end().decay_since(own);
-    const float total = exp2_approx(sums.total_log2());
-    if (lane() == 0) info.decays[0] = total;
+    const DecaySums decays(log2_decay);
+    if (lane() == 0) info.decays[0] = decays.total;
 
     wait_for_keys();
     multiply(products, tiles);
     const Norms norms = products.norms(p);
-    store_factors(info, norms, beta, from_start, to_end);
+    store_factors(info, norms, beta, decays.from_start, decays.to_end);
 
-    recurrent::LogDecay rows[kGroups], columns[kGroups][2];
+    int rows[kGroups], columns[kGroups][2];
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      rows[i] = {__shfl_sync(kAllLanes, own.fixed, 8 * i + block_row())};
-      columns[i][0] = {__shfl_sync(kAllLanes, own.fixed, 8 * i + block_column())};
-      columns[i][1] = {__shfl_sync(kAllLanes, own.fixed, 8 * i + block_column() + 1)};
+      rows[i] = decays.sum_through(8 * i + block_row());
+      columns[i][0] = decays.sum_through(8 * i + block_column());
+      columns[i][1] = decays.sum_through(8 * i + block_column() + 1);
     }
     products.weigh(norms, norms.key * beta,
-                   [&](int i, int j, int e) { return rows[i].decay_since(columns[j][e]); });
+                   [&](int i, int j, int e) { return decays.between(columns[j][e], rows[i]); });
     return norms;
   }
 
-  __device__ static Mode choose_mode(const DotProducts& products, const ChunkInfo&, float) {
-    return sum_of_squared_overlaps(products) > kMostPlainSquares ? kRefined : kPlain;
+  // `strength` is β |k|² for the lane's token.
+  __device__ static Mode choose_mode(const DotProducts& products, const ChunkInfo& info,
+                                     float strength) {
+    // With overlaps near 2, each write reflects the last. T's elements then do not fade away from
+    // the diagonal, and even the errors of their low parts add up. That shows from 1.98 on.
+    constexpr float kMostOverlap = 1.95f;
+    const float squares = sum_of_squared_overlaps(products);
+    if (errors_build_up(info, strength)) {
+      return many_overlaps_exceed(products, kMostOverlap) ? kByToken : kPrecise;
+    }
+    return squares > kMostPlainSquares ? kRefined : kPlain;
   }
 
   // After prepare(), changes the tiles to what scan_tokens takes.

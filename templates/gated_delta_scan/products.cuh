@@ -21,6 +21,8 @@ using recurrent::wait_products;
 // Columns of the state that are rounded to 16 bits at once. More need fewer waits, and more
 // registers.
 constexpr int kRoundedColumns = !kIsHopper ? 16 : kKeyDim <= 128 ? kKeyDim : 64;
+// The same where their low parts are kept too.
+constexpr int kSplitColumns = kIsHopper ? 32 : 16;
 
 // A warp's 16 rows of a result that has a column for each token.
 using ByToken = float[kChunk / 2];
@@ -95,25 +97,29 @@ struct TokenOperand {
   }
 };
 
-// Starts S·Kᵀ and, if `reads` has room for it, S·Qᵀ beside it.
-template <int Count>
+// Starts S·Kᵀ and, if `reads` has room for it, S·Qᵀ beside it. A precise read also multiplies the
+// state's low part.
+template <bool Precise, int Count>
 __device__ __forceinline__ void read_state(float (&reads)[Count], const State& state,
                                            const Tiles& tiles) {
+  constexpr int kSteps = (Precise ? kSplitColumns : kRoundedColumns) / 16;
   const uint32_t tile_smem = shared_address(tiles.keys_and_queries);
 #pragma unroll
-  for (int first = 0; first < kKeyDim; first += kRoundedColumns) {
+  for (int first = 0; first < kKeyDim; first += 16 * kSteps) {
     if (first > 0) wait_products<0>(reads);
-    uint32_t rounded[kRoundedColumns / 16][4];
+    uint32_t high[kSteps][4], low[kSteps][4];
 #pragma unroll
-    for (int i = 0; i < kRoundedColumns / 4; ++i) {
+    for (int i = 0; i < 4 * kSteps; ++i) {
       const float* two = state.values + first / 2 + 2 * i;
-      rounded[i / 4][i % 4] = pack<Value>(two[0], two[1]);
+      const SplitPair pair = split<Value>(two[0], two[1]);
+      high[i / 4][i % 4] = pair.high, low[i / 4][i % 4] = pair.low;
     }
-    begin_products(reads, rounded);
+    Precise ? begin_products(reads, high, low) : begin_products(reads, high);
 #pragma unroll
-    for (int i = 0; i < kRoundedColumns / 16; ++i) {
+    for (int i = 0; i < kSteps; ++i) {
       const int k = first + 16 * i;
-      recurrent::multiply<Value, KeyQueryTile>(reads, rounded[i], tile_smem, k, k > 0);
+      recurrent::multiply<Value, KeyQueryTile>(reads, high[i], tile_smem, k, k > 0);
+      if (Precise) recurrent::multiply<Value, KeyQueryTile>(reads, low[i], tile_smem, k, true);
     }
     commit_products();
   }
@@ -161,13 +167,14 @@ struct ValueRows {
 
 // Advances the state past a chunk, and leaves the outputs in the place of the values. Without
 // `has_values`, those count as zeros. It calls meanwhile() while the last product runs.
-template <bool HasOutputs, bool Refined, class Meanwhile>
+template <bool HasOutputs, Mode ChunkMode, class Meanwhile>
 __device__ __forceinline__ void scan_chunk(State& state, StageTiles& tiles, const ChunkInfo& info,
                                            bool has_values, int warp, Meanwhile meanwhile) {
+  using Rounded = TokenOperand</*Refined=*/ChunkMode != kPlain>;
   float reads[HasOutputs ? kChunk : kChunk / 2]{};
   ByToken& recalled = *reinterpret_cast<ByToken*>(reads);
   ByToken& outputs = reinterpret_cast<ByToken*>(reads)[HasOutputs];
-  read_state(reads, state, tiles);
+  read_state</*Precise=*/ChunkMode == kPrecise>(reads, state, tiles);
   ValueRows values;
   if (HasOutputs || has_values) values.load(tiles, warp);
   const LaneFactors recall(info.recall);
@@ -177,16 +184,16 @@ __device__ __forceinline__ void scan_chunk(State& state, StageTiles& tiles, cons
   ByToken residuals, writes{};
 #pragma unroll
   for (int i = 0; i < kChunk / 2; ++i) residuals[i] = values[i] - recalled[i] * recall[i];
-  TokenOperand<Refined>(residuals).times(tiles.inverse, writes, /*accumulate=*/false);
+  Rounded(residuals).times(tiles.inverse, writes, /*accumulate=*/false);
   if constexpr (HasOutputs) LaneFactors(info.output).apply(outputs);
   const LaneFactors update(info.update);
   wait_products<0>(writes);
 
   if constexpr (HasOutputs) {
-    TokenOperand<Refined>(writes).times(tiles.scores, outputs, /*accumulate=*/true);
+    Rounded(writes).times(tiles.scores, outputs, /*accumulate=*/true);
   }
   update.apply(writes);
-  TokenOperand<Refined>(writes).add_to(state, tiles);
+  Rounded(writes).add_to(state, tiles);
   if constexpr (HasOutputs) {
     wait_products<1>(outputs);
     ValueRows::store(tiles, warp, outputs);
