@@ -50,8 +50,18 @@ class Decay {
     return norms;
   }
 
-  __device__ static Mode choose_mode(const DotProducts& products, const ChunkInfo&, float) {
-    return sum_of_squared_overlaps(products) > kMostPlainSquares ? kRefined : kPlain;
+  // `strength` is β |k|² for the lane's token.
+  __device__ static Mode choose_mode(const DotProducts& products, const ChunkInfo& info,
+                                     float strength) {
+    // A stage has no room for the low parts of the decayed keys. They matter where errors build up,
+    // and where keys repeat: the writes then all but cancel, and the keys' roundings do not. Lower
+    // limits are more accurate, and send more chunks the slow way.
+    constexpr float kMostUnrelatedSquares = 4, kMostCosine = 0.92f;
+    const float squares = sum_of_squared_overlaps(products);
+    const bool keys_repeat =
+        squares > kMostUnrelatedSquares && many_overlaps_exceed(products, kMostCosine * strength);
+    if (keys_repeat || errors_build_up(info, strength)) return kByToken;
+    return squares > kMostPlainSquares ? kRefined : kPlain;
   }
 
   // After prepare(), changes the tiles to what scan_tokens takes. The keys and queries have been
