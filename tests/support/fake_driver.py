@@ -78,7 +78,7 @@ class FakeDriver:
         self.libraries, self.kernels, self.attributes, self.preloaded = {}, {}, {}, []
         self.memory, self.zeroed, self.freed_on, self.cleared = {}, set(), {}, []
         self.captures, self._owners = {}, {}
-        self.launches, self.tensor_maps = [], []
+        self.launches, self.tensor_maps, self.copies = [], [], []
 
     def __getattr__(self, name):
         if name.startswith("CU") or name.endswith("_t"):
@@ -216,6 +216,11 @@ class FakeDriver:
         elif (value, size) == (0, self.memory[address]):
             assert int(stream) not in self.captures, "this call adds a node to the graph"
             self.zeroed.add(address)
+        return (OK,)
+
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        assert self._context
+        self.copies.append((target, source, size, int(stream), len(self.launches)))
         return (OK,)
 
     def cuMemFree(self, address):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import jax
+from jax.custom_batching import sequential_vmap
 from jax.extend.core import get_opaque_trace_state
 
 from .._arrays.interchange import Layout, dense_strides
@@ -49,7 +50,8 @@ def call(
     # An updated array is reached through its result.
     place_of = {name: place for place, name in enumerate([*operands, *results])}
     places = {name: place_of[updated.get(name, name)] for name in checked.arrays}
-    description = custom_call.describe(operation.name, checked, places, catalog)
+    sources = {name: operands.index(name) for name in aliased}
+    description = custom_call.describe(operation.name, checked, places, sources, catalog)
     _load_variant(definition, checked, catalog)
 
     launch = jax.ffi.ffi_call(
@@ -58,12 +60,11 @@ def call(
             jax.ShapeDtypeStruct(shape, LONG_NAMES[dtype])
             for shape, _, dtype in (checked.arrays[name] for name in results)
         ],
-        input_output_aliases={operands.index(name): results.index(name) for name in aliased},
-        vmap_method="sequential",
+        input_output_aliases={sources[name]: results.index(name) for name in aliased},
     )
 
     def forward(*operands: jax.Array) -> list[jax.Array]:
-        return _varying_as(operands, launch(*operands, call=description))
+        return _varying_as(operands, _fenced(launch(*_fenced(operands), call=description)))
 
     def no_derivative(*_: object) -> NoReturn:
         raise ArgumentError(
@@ -71,7 +72,8 @@ def call(
             "apply jax.lax.stop_gradient to its arguments"
         )
 
-    function = jax.custom_jvp(forward)
+    # The loop that ffi_call has for vmap would slice inside the fences.
+    function = jax.custom_jvp(sequential_vmap(forward))
     function.defjvp(no_derivative)
     values = dict(zip(results, function(*(arrays[name] for name in operands)), strict=True))
     return tuple(values[name] for name in (*made, *updated.values()))
@@ -120,6 +122,16 @@ def _load_variant(definition: Definition, checked: Call, catalog: Catalog | None
 def _local_gpus() -> list[int]:
     """Their CUDA ordinals. There may be none, as when a program is only exported."""
     return [d.local_hardware_id for d in jax.local_devices() if d.platform in ("gpu", "cuda")]
+
+
+def _fenced(arrays: Iterable[jax.Array]) -> list[jax.Array]:
+    """Keeps XLA from fusing the call with slices that it reads, or that its results are put into.
+
+    A fused call gets addresses inside the whole arrays, which may be misaligned, overlap, or part
+    an updated array from its operand. XLA may also run it twice, on a copy of the caches. Each
+    array has its own barrier, because the fusion can look through that of a tuple.
+    """
+    return [jax.lax.optimization_barrier(array) for array in arrays]
 
 
 def _varying_as(operands: Iterable[jax.Array], results: Iterable[jax.Array]) -> list[jax.Array]:

@@ -25,7 +25,7 @@ _ApiFunction = ctypes.PYFUNCTYPE(c_void_p, c_void_p)
 
 
 class XlaError(Error):
-    """XLA refused a call of its API."""
+    """XLA refused a call of its API, or gave buffers that cannot be used."""
 
 
 class ApiVersion(Structure):

@@ -127,7 +127,8 @@ def test_one_pool_for_k_and_v_gets_the_new_tokens_of_both(catalog, place, way):
     assert [pool[:, 0, 0, 0].tolist() for pool in pools] == [[2, 3], [2, 3]]
 
 
-@partial(jax.jit, static_argnames="work")
+# Tuning would build and time many forms of a kernel that is slow on purpose.
+@partial(jax.jit, static_argnames="work", compiler_options={"xla_gpu_autotune_level": 0})
 def delayed(array, work):
     """The array again, after milliseconds of work that the host does not wait for."""
     busy = jax.numpy.arange(work, dtype=np.float32) + array.ravel()[0]

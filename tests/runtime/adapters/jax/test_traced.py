@@ -11,8 +11,18 @@ import numpy as np
 import pytest
 
 import cubinet
+from cubinet._jax.xla_ffi import CallFrame
 
-from .calls import attention_call, check_attention, jax, jitted, merge_call, normal, split
+from .calls import (
+    append_call,
+    attention_call,
+    check_attention,
+    jax,
+    jitted,
+    merge_call,
+    normal,
+    split,
+)
 
 adapter = pytest.importorskip("cubinet.jax")
 jnp, P = jax.numpy, jax.P
@@ -52,6 +62,26 @@ def parts(place):
     return [arguments[name] for name in ("out_a", "lse_a", "out_b", "lse_b")]
 
 
+@pytest.fixture
+def seen(monkeypatch):
+    """For each call that XLA makes, the addresses of its operands and results."""
+    calls, addresses = [], CallFrame.addresses
+
+    def record(frame):
+        calls.append(addresses(frame))
+        return calls[-1]
+
+    monkeypatch.setattr(CallFrame, "addresses", record)
+    return calls
+
+
+@pytest.fixture
+def without_aliases(monkeypatch):
+    """XLA then gives each updated array new memory."""
+    ffi_call = jax.ffi.ffi_call
+    monkeypatch.setattr(jax.ffi, "ffi_call", lambda *args, input_output_aliases: ffi_call(*args))
+
+
 def at(index, arrays):
     return [array[index] for array in arrays]
 
@@ -61,8 +91,8 @@ def assert_same(actual, expected):
         np.testing.assert_array_equal(np.float32(one), np.float32(other), strict=True)
 
 
-@pytest.mark.parametrize("loop", ["unrolled", "scan"])
-def test_donated_caches_are_updated_in_place_through_many_steps(decoding, loop):
+@pytest.mark.parametrize("loop", ["unrolled", "scan", "scan that also carries out"])
+def test_donated_caches_are_updated_in_place_through_many_steps(decoding, seen, loop):
     step, caches, inputs = decoding
 
     def unrolled(caches):
@@ -72,14 +102,86 @@ def test_donated_caches_are_updated_in_place_through_many_steps(decoding, loop):
             outs.append(out)
         return caches, jnp.stack(outs)
 
+    def carrying(carry, inputs):
+        caches, out = step(carry[0], inputs)
+        return (caches, carry[1] + out), out
+
+    def steps(caches):
+        if loop == "unrolled":
+            return unrolled(caches), None
+        if loop == "scan":
+            return jax.lax.scan(step, caches, inputs), None
+        (caches, total), outs = jax.lax.scan(carrying, (caches, inputs[0][0]), inputs)
+        return (caches, outs), total
+
     expected = unrolled(caches)
-    steps = unrolled if loop == "unrolled" else lambda caches: jax.lax.scan(step, caches, inputs)
     compiled = jax.jit(steps, donate_argnums=0).lower(caches).compile()
     assert not re.search(r"\[4,16,2,128\]\S* (copy|fusion)\(", compiled.as_text())
     addresses = [cache.unsafe_buffer_pointer() for cache in caches]
-    results = compiled(caches)
+    results, _ = jax.block_until_ready(compiled(caches))
+    # Each cache is once an operand and once a result of every call.
+    assert [[call.count(address) for address in addresses] for call in seen] == [[2, 2]] * STEPS
     assert [cache.unsafe_buffer_pointer() for cache in results[0]] == addresses
     assert_same(results, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_results_are_right_if_xla_parts_a_cache_from_its_operand(decoding, without_aliases):
+    step, caches, inputs = decoding
+    assert_same(jax.jit(step)(caches, at(0, inputs)), step(caches, at(0, inputs)))
+
+
+@on_cpu
+class TestPartedCaches:
+    @pytest.fixture
+    def append(self, on_fake_driver, place):
+        append = jitted(on_fake_driver.adapter.append_kv)
+        return partial(append, **place(append_call()), catalog=on_fake_driver.catalog)
+
+    def test_they_are_copied_on_xlas_stream_before_the_launch(
+        self, append, on_fake_driver, driver, without_aliases
+    ):
+        olds, news = [append.keywords[name] for name in ("k_cache", "v_cache")], append()
+        stream = on_fake_driver.streams[0]
+        assert driver.copies == [
+            (new.unsafe_buffer_pointer(), old.unsafe_buffer_pointer(), old.nbytes, stream, 0)
+            for old, new in zip(olds, news, strict=True)
+        ]
+        assert len(driver.launches) == 1
+
+    def test_others_are_not_copied(self, append, driver):
+        append()
+        assert driver.launches and not driver.copies
+
+    @pytest.mark.parametrize("shift", [-16, 0, 16])
+    def test_a_copy_over_an_old_value_is_refused(
+        self, append, fake_runtime, driver, without_aliases, shift
+    ):
+        frame = sys.modules[f"{fake_runtime.__name__}._jax.xla_ffi"].CallFrame
+        addresses, old_v = frame.addresses, append.keywords["v_cache"].unsafe_buffer_pointer()
+        frame.addresses = lambda self: [*addresses(self)[:-2], old_v + shift, addresses(self)[-1]]
+        with pytest.raises(jax.errors.JaxRuntimeError, match="old value that is still needed"):
+            append()
+        assert not driver.copies and not driver.launches
+
+
+def test_an_operand_may_be_a_slice_at_any_offset(merge, parts):
+    def shifted(flat):
+        return merge(flat[1:].reshape(parts[0].shape), *parts[1:])
+
+    assert_same(jax.jit(shifted)(jnp.pad(parts[0].ravel(), (1, 0))), merge(*parts))
+
+
+def test_caches_may_be_slices_of_a_stack_that_they_go_back_into(decoding):
+    step, caches, inputs = decoding
+
+    def swap(stack):
+        (k_cache, v_cache), _ = step([stack[0], stack[1]], at(0, inputs))
+        return stack.at[1].set(k_cache).at[0].set(v_cache)
+
+    expected = swap(jnp.stack(caches))
+    assert_same(jax.jit(swap, donate_argnums=0)(jnp.stack(caches)), expected)
 
 
 def test_a_cache_that_is_used_again_keeps_its_old_value(decoding):
