@@ -38,6 +38,10 @@ CONTENDERS = {
 }
 
 
+def peers_of(family: str) -> list[str]:
+    return [name for name in CONTENDERS[family] if not name.startswith((FLOOR, OURS))]
+
+
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     # "crashed" is a failure that took the process or its CUDA context with it.
     status: Literal["ok", "unsupported", "wrong", "failed", "crashed"]
@@ -68,6 +72,10 @@ class Case(msgspec.Struct):
     def ratio(self, contender: str, baseline: str = FLOOR) -> float | None:
         time, baseline_time = self.microseconds(contender), self.microseconds(baseline)
         return time / baseline_time if time and baseline_time else None
+
+    def over_best_peer(self) -> float | None:
+        ratios = (self.ratio(OURS, peer) for peer in peers_of(self.family))
+        return max(filter(None, ratios), default=None)
 
 
 class Results(msgspec.Struct):

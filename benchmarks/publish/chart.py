@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from ..ops.results import ATTENTION, FA3, FLASHINFER, OURS, XQA, Results
 
 # Safe for colour blindness.
-_COLOURS = {OURS: "#0072b2", XQA: "#e69f00", FLASHINFER: "#999999", FA3: "#cc79a7"}
+COLOURS = {OURS: "#0072b2", XQA: "#e69f00", FLASHINFER: "#999999", FA3: "#cc79a7"}
 _LONGEST_BAR = 3.5  # a longer one is cut, so that the rest stay legible; its label is exact
 _BAR_HEIGHT = 0.21
 STYLE = {"svg.hashsalt": "", "svg.fonttype": "none", "font.size": 9, "text.parse_math": False}
@@ -20,7 +20,7 @@ def draw(results: Results, path: Path) -> None:
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(8, 1.2 + 0.46 * len(cases)), layout="constrained")
         axes = figure.subplots()
-        for index, (contender, colour) in enumerate(_COLOURS.items()):
+        for index, (contender, colour) in enumerate(COLOURS.items()):
             ratios = {
                 row + (index - 1.5) * _BAR_HEIGHT: ratio
                 for row, case in enumerate(cases.values())

@@ -6,15 +6,14 @@ from statistics import geometric_mean
 from ..ops.results import BATCH_INVARIANT, FA3, FLASH_MLA, FLOOR, LATENT, OURS, Case, Results
 from .cells import ABSENT, groups, mean, number, share, table, text, with_best_in_bold, worst_error
 
-_PEERS = FLASH_MLA, FA3
-_RIVALS = OURS, *_PEERS
+_RIVALS = OURS, FLASH_MLA, FA3
 
 
 def latent_summary(results: Results) -> str:
     """Our time over the floor's and the best peer's, what batch invariance costs, and errors."""
 
     def row(group: str, cases: list[Case]) -> list[str]:
-        ratios = [ratio for case in cases if (ratio := _over_best_peer(case))]
+        ratios = [ratio for case in cases if (ratio := case.over_best_peer())]
         return [
             text(group),
             str(len(cases)),
@@ -39,7 +38,7 @@ def latent(results: Results) -> str:
             *with_best_in_bold(case, _RIVALS),
             number(case.teraflops_per_second(OURS), ".0f"),
             number(case.ratio(OURS), ".2f"),
-            number(_over_best_peer(case), ".2f"),
+            number(case.over_best_peer(), ".2f"),
         ]
         for name, case in results.cases_of(LATENT).items()
     )
@@ -63,7 +62,3 @@ def latent_twins(results: Results) -> str:
 SECTIONS: dict[str, Callable[[Results], str]] = {
     section.__name__: section for section in (latent_summary, latent, latent_twins)
 }
-
-
-def _over_best_peer(case: Case) -> float | None:
-    return max(filter(None, (case.ratio(OURS, peer) for peer in _PEERS)), default=None)

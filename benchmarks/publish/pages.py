@@ -2,15 +2,11 @@
 
     python -m benchmarks.publish.pages benchmarks/results/performance.json PAGE...
 
-What lies between `<!-- benchmark:NAME -->` and `<!-- /benchmark:NAME -->` is replaced. NAME is
-setup or host_costs; summary, times, forms, errors or chart for decode; prefill_summary, prefill or
-mixed for prefill; latent_summary, latent or latent_twins for latent attention;
-delta_summary, delta_scan or delta_step for the gated delta rule;
-conv_summary, conv or conv_step for the convolution;
-or mamba_summary, scan, step or scratch for Mamba-2. The chart, which needs
-matplotlib, is saved beside the results, under their name with `.svg`.
+What lies between `<!-- benchmark:NAME -->` and `<!-- /benchmark:NAME -->` is replaced.
+docs/benchmarking.md lists the names. The charts need matplotlib, and are saved beside the results.
 """
 
+import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -22,9 +18,16 @@ import msgspec
 
 from ..ops.results import load
 from . import conv_tables, delta_tables, latent_tables, tables
+from .overview import overview
 
 _MARKER = re.compile(r"<!-- (/?benchmark:\S*) -->")
 _SECTIONS = tables.SECTIONS | latent_tables.SECTIONS | delta_tables.SECTIONS | conv_tables.SECTIONS
+_SECTIONS["overview"] = overview
+# By the name of its section and module: the end of each chart's file name, and what it shows.
+_CHARTS = {
+    "chart": (".svg", "Each contender's time over the memory floor, case by case"),
+    "overview_chart": (".overview.svg", "Each operation's time over its best peer's, case by case"),
+}
 
 
 def fill(page: str, sections: Mapping[str, str]) -> str:
@@ -55,20 +58,22 @@ def main(results_file: Path, pages: Sequence[Path]) -> None:
     except (msgspec.MsgspecError, ValueError) as error:
         raise click.ClickException(f"{results_file}: {error}") from None
     sections = {name: section(results) for name, section in _SECTIONS.items()}
-    chart_file = results_file.with_suffix(".svg")
+    files = {name: results_file.with_suffix(suffix) for name, (suffix, _) in _CHARTS.items()}
     filled = {}
     for page in pages:
-        link = quote(os.path.relpath(chart_file, page.parent))
-        image = f"![Each contender's time over the memory floor, case by case]({link})"
+        images = {
+            name: f"![{caption}]({quote(os.path.relpath(files[name], page.parent))})"
+            for name, (_, caption) in _CHARTS.items()
+        }
         try:
-            filled[page] = fill(page.read_bytes().decode(), sections | {"chart": image})
+            filled[page] = fill(page.read_bytes().decode(), sections | images)
         except ValueError as error:
             raise click.ClickException(f"{page}: {error}") from None
 
-    if any("<!-- benchmark:chart -->" in text for text in filled.values()):
-        from . import chart  # the tables alone need no matplotlib
-
-        chart.draw(results, chart_file)
+    for name, file in files.items():
+        if any(f"<!-- benchmark:{name} -->" in text for text in filled.values()):
+            # Imported only now, since the tables alone need no matplotlib.
+            importlib.import_module(f".{name}", __package__).draw(results, file)
     for page, text in filled.items():
         page.write_bytes(text.encode())
 

@@ -59,6 +59,8 @@ def markers(name):
     ("section", "line"),
     [
         ("setup", "Measured with: Fake GPU, torch 2.11."),
+        ("overview", "| `decode_attention` | XQA | 2 | 1.33 (1 of 2) | 1.33 | 4.00 | 0.0080 |"),
+        ("overview", r"| `chunk_scan` | mamba\_ssm | 1 | 0.29 | 0.29 | 2.00 | 0.0030 |"),
         ("summary", "| bf16 | 2 | 4.00 | 1.50 (1 of 2) | – | – |"),
         ("times", "| a | 30 | 10.0 | 20.0 | **15.0** | – | – | 1500 | 2.00 |"),
         ("times", r"| b\|\<c\>$ | 30 | 10.0 | **80.0** | – | – | – | 375 | 8.00 |"),
@@ -120,3 +122,12 @@ def test_the_chart_is_reproducible_and_labels_every_bar(publish, results_file):
     assert {"a", "b|<c>$", "2.00", "8.00", "1.50", "XQA"} <= labels
     publish(markers("chart"))
     assert results_file.with_suffix(".svg").read_bytes() == chart
+
+
+def test_the_overview_chart_has_a_mean_for_each_operation_with_a_peer(publish, results_file):
+    pytest.importorskip("matplotlib", reason="the chart needs matplotlib")
+    assert "(results.overview.svg)" in publish(markers("overview_chart"))[1]
+    chart = ElementTree.parse(results_file.with_name("results.overview.svg"))
+    labels = {text.text for text in chart.findall(".//{*}text")}
+    assert {"decode_attention", "1.33", "prefill_attention", "0.98", "chunk_scan", "0.29"} <= labels
+    assert "scan_step" not in labels
