@@ -3,6 +3,7 @@
 import importlib.metadata
 import logging
 import os
+import pickle
 import shlex
 import shutil
 import subprocess
@@ -13,11 +14,13 @@ import pytest
 pytest.importorskip("vllm", reason="needs vLLM: run `make test-vllm`")
 
 import torch
+from vllm.config import AttentionConfig
 from vllm.model_executor.layers.attention import Attention
 from vllm.v1.attention.backend import AttentionCGSupport
 from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 from vllm.v1.attention.selector import get_attn_backend
 
+import cubinet.vllm
 from cubinet import ArgumentError, CatalogError, KernelNotFound
 
 from .layers import NAME, bind_cache, building, configured
@@ -43,6 +46,14 @@ def test_the_entry_point_only_adds_a_name():
     )
     assert "CUBINET" in output.split() and "cubinet.vllm" in output.split()
     assert "cubinet.vllm." not in output and "mamba_mixer2" not in output
+
+
+@pytest.mark.parametrize("field", ["backend", "mla_prefill_backend"])
+def test_a_spawned_process_unpickles_the_name_before_it_loads_plugins(field):
+    cubinet.vllm.register()
+    code = f"import pickle, sys; print(pickle.load(sys.stdin.buffer).{field}.get_path())"
+    pickled = pickle.dumps(AttentionConfig(**{field: "CUBINET"}))
+    assert b"cubinet.vllm._" in subprocess.check_output([sys.executable, "-c", code], input=pickled)
 
 
 def test_one_name_serves_both_kinds_of_layer_in_any_order(runtime, device):
