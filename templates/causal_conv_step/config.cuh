@@ -1,25 +1,14 @@
 // How the channels are cut up among threads.
 #pragma once
 
-#include <cubinet/arch.cuh>
 #include <cubinet/types.cuh>
 
 namespace cubinet::conv_step {
 
-inline constexpr int kThreads = 128;
 // The tokens that a thread asks for at once. More take registers from a step of one token.
 inline constexpr int kTokensInFlight = 4;
 // The longest history that is staged in shared memory, in bytes for each channel.
 inline constexpr int kStagedBytes = 32;
-
-// A thread's channels. More spread its fixed costs over more bytes; fewer give a small batch more
-// threads. In a stage they also collide in fewer banks.
-inline constexpr int kDirectChannels = 4;
-inline constexpr int kStagedChannels = 4;
-
-// The blocks that an SM holds at once. Seven leave a thread 72 registers, which other targets
-// exceed.
-inline constexpr int kLeastBlocks = kArch == 90 ? 7 : 5;
 
 template <class T, int Width, class Pool, bool IsStaged>
 struct Config {
@@ -28,8 +17,13 @@ struct Config {
   static constexpr int kWidth = Width;
   static constexpr int kReach = Width - 1;  // the earlier tokens that a result depends on
   static constexpr bool kIsStaged = IsStaged;
-  static constexpr int kVectorChannels = IsStaged ? kStagedChannels : kDirectChannels;
-  static constexpr int kBlockChannels = kThreads * kVectorChannels;
+
+  // A thread's channels. More spread its fixed costs over more bytes; fewer give a small batch more
+  // threads. In a stage they also collide in fewer banks.
+  static constexpr int kVectorChannels = IsStaged ? 4 : 16 / sizeof(T);
+  static constexpr int kBlockChannels = 512;
+  static constexpr int kThreads = kBlockChannels / kVectorChannels;
+  static constexpr int kLeastBlocks = 512 / kThreads;  // in an SM, so a thread has 128 registers
 };
 
 }  // namespace cubinet::conv_step

@@ -118,7 +118,7 @@ template <class Config>
 __device__ __forceinline__ void advance(const Params& p) {
   constexpr int N = Config::kVectorChannels, kLanes = detail::warp::kLanes;
   const uint32_t sequence = blockIdx.z * gridDim.y + blockIdx.y, lane = threadIdx.x % kLanes;
-  const uint32_t warp_channel = (blockIdx.x * kThreads + threadIdx.x - lane) * N;
+  const uint32_t warp_channel = (blockIdx.x * Config::kThreads + threadIdx.x - lane) * N;
   if (sequence >= p.sequences || warp_channel >= p.channels) return;
 
   if (p.is_dense && are_aligned(p.states, p.x, p.out, p.weight, p.bias)) {

@@ -98,7 +98,7 @@ struct StagedState {
   __device__ __forceinline__ static int lane() { return threadIdx.x % kLanes; }
 
   __device__ __forceinline__ static uint4* stage_smem() {
-    __shared__ uint4 stages_smem[kThreads / kLanes][kLanes * N * kStagedBytes / 16];
+    __shared__ uint4 stages_smem[Config::kThreads / kLanes][kLanes * N * kStagedBytes / 16];
     return stages_smem[threadIdx.x / kLanes];
   }
 

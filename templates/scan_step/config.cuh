@@ -9,16 +9,8 @@ using recurrent::Columns;
 using recurrent::kLaneColumns;
 using recurrent::RowPart;
 
-// Warps share nothing. Smaller blocks spread a small batch more evenly over the SMs; larger ones
-// are fewer to start.
-inline constexpr int kWarps = 4;
-// A thread's 16-byte loads of the state: 2, 4 or 8. More spread its fixed costs over more bytes;
-// fewer leave registers for more warps, and give a small batch more of them.
-inline constexpr int kLoadsInFlight = 4;
 // The drafts whose inputs are asked for at once. Each takes registers for its B and C.
 inline constexpr int kTokensInFlight = 4;
-
-inline constexpr int kThreads = 32 * kWarps;
 
 // Each form takes all that the one before it does.
 enum class Form {
@@ -27,11 +19,24 @@ enum class Form {
   kGeneral,  // x, B and C of fp32, a step size for each row, and a decay for each element
 };
 
-// The general form has one row for each lane, in fp32's layout whatever the pool holds.
+// Warps share nothing. Smaller blocks spread a small batch more evenly over the SMs; larger ones
+// are fewer to start.
+template <Form TheForm>
+inline constexpr int kBlockWarps = TheForm == Form::kDrafts ? 2 : 4;
+
+// A thread's 16-byte loads of the state. More spread the costs of its tokens over more bytes; fewer
+// leave registers for more warps, and give a small batch more of them. The general form has one row
+// for each lane, in fp32's layout whatever the pool holds.
+template <Form TheForm>
+inline constexpr int kLoadsInFlight = TheForm == Form::kStep     ? 4
+                                      : TheForm == Form::kDrafts ? 8
+                                                                 : 2;
+
 template <class Variant, class Pool, Form TheForm>
 struct Config : Variant,
-                recurrent::RowTiling<Variant::kHeadDim, Variant::kStateSize, Pool, kWarps,
-                                     TheForm == Form::kGeneral ? 2 : kLoadsInFlight> {
+                recurrent::RowTiling<Variant::kHeadDim, Variant::kStateSize, Pool,
+                                     kBlockWarps<TheForm>, kLoadsInFlight<TheForm>> {
+  static constexpr int kThreads = 32 * Config::kWarps;
   static constexpr bool kHasDrafts = TheForm != Form::kStep;
   static constexpr bool kIsGeneral = TheForm == Form::kGeneral;
 

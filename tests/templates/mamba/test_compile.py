@@ -41,7 +41,7 @@ def test_kernels_fit_and_use_the_hardware(
         assert kernel.dependent_launch == ("ACQBULK" in code[kernel.name])
         if family == "scan_step" and kernel.name != "general":
             # The state goes out in whole vectors, and the result in 16 bits.
-            widths = re.findall(r"\bSTG\.E(\.128|\.64|\.U16|)", code[kernel.name])
+            widths = re.findall(r"\bSTG\.E(?:\.EF)?(\.128|\.64|\.U16|)", code[kernel.name])
             assert set(widths) == {".128", ".U16"}
     if family == "chunk_scan":
         assert re.search(r"\bHGMMA\b" if target == "sm_90a" else r"\bHMMA\b", listing)

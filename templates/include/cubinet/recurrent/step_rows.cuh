@@ -101,11 +101,11 @@ struct RowPart {
     return part;
   }
 
-  // With __stwb, because the compiler may split an assignment into words.
+  // Evict-first, since a whole model's weights pass through L2 before a state is read again.
   __device__ __forceinline__ void store(T* first) const {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i)
-      __stwb(reinterpret_cast<Vector*>(first + i * kVectorStride), vectors[i]);
+      __stcs(reinterpret_cast<Vector*>(first + i * kVectorStride), vectors[i]);
   }
 
   __device__ __forceinline__ Columns widen() const {
