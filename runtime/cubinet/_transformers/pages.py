@@ -22,13 +22,15 @@ def find_visible(sees: Tensor, key_shape: torch.Size) -> Visible:
     batch, heads, tokens, _ = key_shape
     sees = sees.expand(batch, tokens)
     pitch = heads * tokens
-    slots = torch.arange(tokens, dtype=torch.int32, device=sees.device)
-    first_pages = torch.arange(0, batch * pitch, pitch, dtype=torch.int32, device=sees.device)
+    # The constants are views of one range, since each kernel costs an eager step 15 µs.
+    numbers = torch.arange(-1, batch * pitch + 1, dtype=torch.int32, device=sees.device)
+    hidden, ends = numbers[0], numbers[2 : tokens + 2]
+    pages = numbers[1:-1].view(batch, pitch)[:, :tokens]
     # The bounds only save time: the kernel skips padding, and the empty part of a static cache.
     return Visible(
-        page_table=torch.where(sees, first_pages[:, None] + slots, -1).contiguous(),
-        seq_lens=((slots + 1) * sees).amax(1),
-        seq_starts=torch.where(sees, slots, tokens).amin(1),
+        page_table=torch.where(sees, pages, hidden).contiguous(),
+        seq_lens=(ends * sees).amax(1),
+        seq_starts=sees.max(1).indices.int(),
     )
 
 
