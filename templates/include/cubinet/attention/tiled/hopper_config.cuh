@@ -35,7 +35,7 @@ struct Config : Shape<Variant, Layout.groups * kGroupWarps, Layout.tokens> {
 
   static constexpr int kGroups = Layout.groups;
   static constexpr int kThreads = (kGroups + 1) * kGroupWarps * kLanes;
-  static constexpr bool kUsesTma = sizeof(typename Variant::Cache) == 2;
+  static constexpr bool kUsesTma = !Base::kWidens;
 
   static constexpr int kRoom = Variant::kSharedLimit - Base::QueryTile::kBytes - 3072;
   static constexpr int kStagesThatFit = kRoom / (Base::KeyTile::kBytes + Base::ValueTile::kBytes);

@@ -25,6 +25,13 @@ class Consumer {
     for (uint32_t nth = 0; has_item; ++nth) {
       const WorkItem& item = smem.items[nth % smem.kItems];
       const int first_tile = warp_uniform(item.first_tile), end_tile = warp_uniform(item.end_tile);
+      if (kSkipsEmptyGroups && !has_rows(p, item)) {
+        if (first_tile < end_tile) skip_tiles(end_tile - first_tile);
+        wait_copies<0>();
+        has_item = fetch_item(p, nth + 1);
+        smem.release_item(nth);
+        continue;
+      }
       const ScoreRules<C> rules(p, item, prepare_queries<C>(shared_address(smem.queries), warp));
       Partial<C> partial;
       if (first_tile < end_tile) attend_tiles(p, item, rules, first_tile, end_tile, partial);
@@ -39,6 +46,9 @@ class Consumer {
   }
 
  private:
+  // It pays where the producers widen the tiles, and so compete for instructions.
+  static constexpr bool kSkipsEmptyGroups = C::kWidens;
+
   SharedMemory<C>& smem;
   const int warp;
   uint32_t step = 0;  // of the next tile of keys
@@ -90,6 +100,26 @@ class Consumer {
     wait_for_turn();
     start_values(partial, weights);
     pass_turn();
+  }
+
+  __device__ bool has_rows(const auto& p, const WorkItem& item) const {
+    return warp_uniform(item.first_row + 64 * group() < item.sequence.rows(p));
+  }
+
+  // A warpgroup without rows, as beside a single query, only takes its turns and frees the stages.
+  __device__ void skip_tiles(int tiles) {
+#pragma unroll 1
+    for (int nth = 0; nth < tiles; ++nth, ++step) {
+      wait_for<Side::kKeys>(step);
+      wait_for_turn();
+      pass_turn();
+      release<Side::kKeys>(step);
+      if (nth > 0) release<Side::kValues>(step - 1);
+      wait_for<Side::kValues>(step);
+    }
+    wait_for_turn();
+    pass_turn();
+    release<Side::kValues>(step - 1);
   }
 
   __device__ void start_scores(Scores<C>& scores) const {

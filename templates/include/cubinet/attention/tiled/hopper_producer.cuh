@@ -70,6 +70,8 @@ struct Producer {
 
   // Any tile, by cp.async. Each lane follows one token of every 32. Absent ones become zeros.
   __device__ void gather(const auto& p, int first_token, uint32_t step) const {
+    constexpr int kHalf = C::kTokens / 2;
+    static_assert(!C::kWidens || kHalf % 32 == 0);
     int pages[C::kMaskWords];
 #pragma unroll
     for (int word = 0; word < C::kMaskWords; ++word) {
@@ -87,11 +89,16 @@ struct Producer {
       } else {
         rows.template start<C::kTokens % 32>(32 * word, row);
       }
+      if (C::kWidens && 32 * word + 32 == kHalf) commit_copies();
     }
     commit_copies();
     if constexpr (Cache::kIsKeys) report(pages, step);
+    if constexpr (C::kWidens) {  // the first half, while the second is on its way
+      wait_copies<1>();
+      rows.template widen<kHalf>(0);
+    }
     wait_copies<0>();
-    rows.template widen<C::kTokens>(0);
+    rows.template widen<kHalf>(kHalf);
     fence_async_shared();
     smem.template ring<side>().full(step).arrive();
   }

@@ -43,8 +43,9 @@ struct Shape : Variant {
   static constexpr int kTokens = Tokens;
   static constexpr int kMaskWords = ceil_div(Tokens, 32);
 
-  // Of both products, and so of all three tiles. An 8-bit cache is widened on its way in.
-  using Operand = conditional<sizeof(typename Variant::Cache) == 1, f16, typename Variant::Query>;
+  // An 8-bit cache is widened on its way in. All three tiles then hold the products' operands.
+  static constexpr bool kWidens = sizeof(typename Variant::Cache) == 1;
+  using Operand = conditional<kWidens, f16, typename Variant::Query>;
   using QueryTile = SwizzledTile<kRows, 2 * Variant::kHeadDim, 128>;
   using KeyTile = SwizzledTile<Tokens, 2 * Variant::kHeadDim, 128>;
   using ValueTile = SwizzledTile<Tokens, 2 * Variant::kValueDim, 128>;
