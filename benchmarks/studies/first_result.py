@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 Q_HEADS, KV_HEADS, HEAD_DIM, PAGE_SIZE, PAGES = 9, 3, 64, 16, 64
-REPEATS = 5
 MOST_ERROR = 0.01  # ‖out − exact‖ / ‖exact‖
 DEVICE = "cuda"
 
@@ -78,18 +77,18 @@ def flashinfer_seconds() -> tuple[float, float]:
     return cold, warm
 
 
-def report(catalog: str) -> None:
+def report(catalog: str, repeats: int) -> None:
     def show(title: str, times: Any) -> None:
         spread = f"{min(times):.2f} to {max(times):.2f} in {len(times)} processes"
         print(f"{title:36} {statistics.median(times):6.2f} s  ({spread})", flush=True)
 
     for title, contender in ("PyTorch and the inputs alone", "nothing"), ("cubinet", "cubinet"):
-        times = [seconds(contender, CUBINET_CATALOG=catalog) for _ in range(1 + REPEATS)]
+        times = [seconds(contender, CUBINET_CATALOG=catalog) for _ in range(1 + repeats)]
         show(title, times[1:])  # the first reads its files from disk
     if importlib.util.find_spec("flashinfer") is None:
         print("FlashInfer is not installed")
         return
-    _, *pairs = (flashinfer_seconds() for _ in range(1 + REPEATS))
+    _, *pairs = (flashinfer_seconds() for _ in range(1 + repeats))
     cold, warm = zip(*pairs, strict=True)
     show("FlashInfer, compiling", cold)
     show("FlashInfer, from its JIT cache", warm)
@@ -98,9 +97,10 @@ def report(catalog: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("catalog", nargs="?", default="artifacts")
+    parser.add_argument("--repeats", type=int, choices=range(1, 10), default=3)
     parser.add_argument("--child", choices=CONTENDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         print(first_result(options.child))
     else:
-        report(options.catalog)
+        report(options.catalog, options.repeats)

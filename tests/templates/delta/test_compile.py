@@ -56,4 +56,7 @@ def test_kernels_fit_and_use_the_hardware(
             assert kernel.spill_bytes <= 64  # a few words, and no accumulator
         else:
             assert kernel.spill_bytes == 0
-            assert set(re.findall(r"\bSTG\.E(?:\.EF)?(\.128|\.64|\.U16|)", code)) == {".128", ".U16"}
+            assert set(re.findall(r"\bSTG\.E(?:\.EF)?(\.128|\.64|\.U16|)", code)) == {
+                ".128",
+                ".U16",
+            }

@@ -38,7 +38,7 @@ struct Gather {
   template <int Count>
   __device__ void widen(int first_row) const {
     if constexpr (sizeof(Stored) == 1) {
-      constexpr int kBatch = Count % 16 == 0 ? 16 : 8;  // rows whose loads overlap
+      constexpr int kBatch = Count % 16 == 0 && Dim <= 128 ? 16 : 8;  // rows whose loads overlap
       __syncwarp();
 #pragma unroll 1
       for (int first = 0; first < Count; first += kBatch) {
