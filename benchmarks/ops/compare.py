@@ -121,6 +121,8 @@ def _measure_the_rest(job: Job) -> None:
             click.echo(_describe(workload.name, case, contender))
             if outcome.status == "crashed":
                 sys.exit(1)
+        del arena
+        contenders.free_memory()
 
 
 def _device_name() -> str:

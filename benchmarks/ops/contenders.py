@@ -1,5 +1,6 @@
 """All of the comparison that needs PyTorch: each family's arena, and the GPU that they share."""
 
+import gc
 import sys
 from importlib import metadata
 
@@ -34,6 +35,12 @@ def open_gpu() -> Gpu:
     gpu = Gpu()
     torch.cuda.set_stream(torch.cuda.ExternalStream(gpu.stream))
     return gpu
+
+
+def free_memory() -> None:
+    """Gives the driver back what PyTorch keeps of a case, since the next one's inputs need it."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def versions() -> dict[str, str]:
