@@ -96,7 +96,7 @@ class Lookup:
         return known.run(arrays, layouts, addresses, stream)
 
     def prepare(self, values: tuple[Any, ...], catalog: Catalog) -> tuple[Plan, tuple[Layout, ...]]:
-        """The plan by which `run` served this call, and its arrays' layouts."""
+        """The plan by which `run` would serve this call, and its arrays' layouts."""
         setting = self._setting(catalog, self._options_of(values))
         _, layouts = self._view_all(self._arrays_of(values), self._names)
         known = setting.plans.get(layouts)

@@ -48,14 +48,15 @@ class Operation:
         return self._run(values, (*map(type, values),), arguments["catalog"], arguments["stream"])
 
     def repeater(self, arguments: Mapping[str, Any]) -> Callable[..., Any]:
-        """For a call on PyTorch tensors that has just been made: a function that makes it again.
+        """Checks and plans a call on PyTorch tensors, and returns a function that makes it.
 
         That takes the call's arrays in their declared order, and reads only their addresses. So
         its caller answers for their layouts, and need not make views.
         """
         arguments = {**(self.function.__kwdefaults__ or {}), **arguments}
         values, catalog = self._values_of(arguments), arguments["catalog"]
-        lookup = self._lookups.get((*map(type, values),)) or Lookup(self._definition, values)
+        types = (*map(type, values),)
+        lookup = self._lookups.get(types) or self._new_lookup(values, types)
         plan, layouts = lookup.prepare(values, default_catalog() if catalog is None else catalog)
         return lambda *arrays: plan.run(arrays, layouts, [x.data_ptr() for x in arrays], None)
 
@@ -66,9 +67,11 @@ class Operation:
         self, values: tuple[Any, ...], types: tuple[type, ...], catalog: Catalog | None, stream: Any
     ) -> Any:
         """The types show which arguments are absent. And 1.0 equals True, but is not a flag."""
-        if (lookup := self._lookups.get(types)) is None:
-            lookup = self._lookups[types] = Lookup(self._definition, values)
+        lookup = self._lookups.get(types) or self._new_lookup(values, types)
         return lookup.run(values, default_catalog() if catalog is None else catalog, stream)
+
+    def _new_lookup(self, values: tuple[Any, ...], types: tuple[type, ...]) -> Lookup:
+        return self._lookups.setdefault(types, Lookup(self._definition, values))
 
     def _with_body(self, signature: Callable[..., Any]) -> Callable[..., Any]:
         """Written out as dataclasses do it, because `locals()` would cost a call 2 µs."""

@@ -1,6 +1,6 @@
 """A decode step on our kernel. Its one query's mask is a page table, so any boolean one serves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,9 @@ from .._loader.catalog import Catalog, key_of
 from .._ops import decode_attention
 from . import settings
 from .pages import Visible, as_pages, find_visible
+
+_LAUNCHED = "q", "seq_lens", "k_cache", "v_cache", "page_table", "seq_starts", "sinks"
+_RESULTS_AT_ONCE = 16
 
 
 def obstacle(key: Tensor, value: Tensor, mask: Tensor | None) -> str | None:
@@ -38,7 +41,8 @@ class _Shortcut(NamedTuple):
     options: tuple[float | None, float | None, bool]  # the scale, the softcap, and whether no sinks
     matches: Callable[..., bool]
     visible: Visible
-    launch: Callable[..., Tensor]
+    launch: Callable[..., Tensor]  # takes the arrays of _LAUNCHED, and then one of `results`
+    results: Iterator[Tensor]
 
 
 def attend(
@@ -57,17 +61,20 @@ def attend(
     if torch.compiler.is_compiling():
         return _launch_operator(*common, key_of(catalog))
     arguments = _arguments(*common, catalog)
-    out = decode_attention(**arguments)
 
     # The views that the kernel reads begin where these tensors do, unless they had to be copied.
     tensors = (query, key, value) if sinks is None else (query, key, value, sinks)
     layer, guard = getattr(module, "layer_idx", None), guard_tensors(tensors)
-    mask._cubinet_shortcut = None
-    if layer is not None and guard and key.is_contiguous() and value.is_contiguous():
-        launch = OPERATIONS["decode_attention"].repeater(arguments)
-        options = scale, softcap, sinks is None
-        mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, visible, launch)
-    return out
+    if layer is None or not (guard and key.is_contiguous() and value.is_contiguous()):
+        mask._cubinet_shortcut = None
+        return decode_attention(**arguments)
+    results = _results_like(arguments["q"])
+    out = next(results)
+    launch = OPERATIONS["decode_attention"].repeater(arguments | {"out": out})
+    options = scale, softcap, sinks is None
+    mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, visible, launch, results)
+    given = (arguments[name] for name in _LAUNCHED if arguments[name] is not None)
+    return launch(*given, out)
 
 
 def attend_again(
@@ -86,16 +93,22 @@ def attend_again(
     """
     if (shortcut := getattr(mask, "_cubinet_shortcut", None)) is None:
         return None
-    first_layer, options, matches, (table, seq_lens, seq_starts), launch = shortcut
+    first_layer, options, matches, (table, seq_lens, seq_starts), launch, results = shortcut
     layer = getattr(module, "layer_idx", None)
     if layer is None or layer <= first_layer or options != (scale, softcap, sinks is None):
         return None
     if sinks is None:
         if matches(query, key, value):
-            return launch(query, seq_lens, key, value, table, seq_starts)
+            return launch(query, seq_lens, key, value, table, seq_starts, next(results))
     elif matches(query, key, value, sinks):
-        return launch(query, seq_lens, key, value, table, seq_starts, sinks.float())
+        return launch(query, seq_lens, key, value, table, seq_starts, sinks.float(), next(results))
     return None
+
+
+def _results_like(q: Tensor) -> Iterator[Tensor]:
+    """A view of a larger allocation costs the host a fraction of what one of its own does."""
+    while True:
+        yield from q.new_empty((_RESULTS_AT_ONCE, *q.shape)).unbind()
 
 
 def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:

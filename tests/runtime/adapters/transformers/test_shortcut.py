@@ -35,9 +35,9 @@ def launch(cubinet, driver, open_folder, build_variants, monkeypatch):
     folder = build_variants("sm_90a", {"decode_attention": VARIANTS["decode_attention"][:1]})
     route, calls = Route(open_folder(folder), "eager"), []
     monkeypatch.setattr(decode, "OPERATIONS", cubinet._calls.operation.OPERATIONS)
-    monkeypatch.setattr(
-        decode, "decode_attention", lambda **kw: calls.append(kw) or cubinet.decode_attention(**kw)
-    )
+    monkeypatch.setattr(decode, "decode_attention", cubinet.decode_attention)
+    whole_call = decode.attend
+    monkeypatch.setattr(decode, "attend", lambda *given: calls.append(given) or whole_call(*given))
 
     def run(number, mask, arguments):
         calls.clear()
@@ -62,7 +62,9 @@ def mask():
 
 
 @pytest.mark.parametrize("with_options", [False, True])
-def test_the_driver_gets_the_same_bytes_as_from_a_whole_call(launch, mask, with_options):
+def test_the_driver_gets_the_same_bytes_as_from_a_whole_call(
+    launch, mask, with_options, monkeypatch
+):
     first, later = (
         layer_arguments(**{"softcap": 2.0, "s_aux": torch.ones(6)} if with_options else {})
         for _ in range(2)
@@ -70,8 +72,15 @@ def test_the_driver_gets_the_same_bytes_as_from_a_whole_call(launch, mask, with_
     launch(0, mask, first)
     repeated, was_whole = launch(1, mask, later)
     assert not was_whole
-    mask._cubinet_shortcut = None
-    assert launch(1, mask, later) == (repeated, True)
+    # A layer without a number goes through the public function.
+    monkeypatch.setattr(decode, "visible_tokens", lambda *_: mask._cubinet_visible[-1])
+    assert launch(None, mask, later) == (repeated, True)
+
+
+def test_each_layer_has_a_result_of_its_own():
+    q = torch.empty(BATCH, 1, 6, 64)
+    results = [out.fill_(n) for n, out in zip(range(40), decode._results_like(q), strict=False)]
+    assert all(out.shape == q.shape and (out == n).all() for n, out in enumerate(results))
 
 
 @pytest.mark.parametrize(
