@@ -88,9 +88,7 @@ class Lookup:
 
         addresses, layouts = self._view_all(arrays, self._names)
         if (known := setting.plans.get(layouts)) is None:
-            if len(setting.plans) >= _MOST_PLANS:
-                setting.plans.clear()
-            known = setting.plans[layouts] = self._make_plan(catalog, layouts, setting.options)
+            known = self._new_plan(setting, catalog, layouts)
         elif guard := guard_tensors(arrays):  # which is worth its cost once the layouts recur
             setting.guards = ((*guard, known, layouts), *setting.guards[: _MOST_GUARDS - 1])
         return known.run(arrays, layouts, addresses, stream)
@@ -99,8 +97,13 @@ class Lookup:
         """The plan by which `run` would serve this call, and its arrays' layouts."""
         setting = self._setting(catalog, self._options_of(values))
         _, layouts = self._view_all(self._arrays_of(values), self._names)
-        known = setting.plans.get(layouts)
-        return known or self._make_plan(catalog, layouts, setting.options), layouts
+        return setting.plans.get(layouts) or self._new_plan(setting, catalog, layouts), layouts
+
+    def _new_plan(self, setting: _Setting, catalog: Catalog, layouts: tuple[Layout, ...]) -> Plan:
+        if len(setting.plans) >= _MOST_PLANS:
+            setting.plans.clear()
+        plan = setting.plans[layouts] = self._make_plan(catalog, layouts, setting.options)
+        return plan
 
     def _setting(self, catalog: Catalog, options: tuple[Any, ...]) -> _Setting:
         check_catalog(catalog)

@@ -1,6 +1,6 @@
 """A decode step on our kernel. Its one query's mask is a page table, so any boolean one serves."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from . import settings
 from .pages import Visible, as_pages, find_visible
 
 _LAUNCHED = "q", "seq_lens", "k_cache", "v_cache", "page_table", "seq_starts", "sinks"
-_RESULTS_AT_ONCE = 16
+_RESULTS_AT_ONCE = 16  # more take fewer allocations, and leave more unused in a short model
 
 
 def obstacle(key: Tensor, value: Tensor, mask: Tensor | None) -> str | None:
@@ -41,8 +41,8 @@ class _Shortcut(NamedTuple):
     options: tuple[float | None, float | None, bool]  # the scale, the softcap, and whether no sinks
     matches: Callable[..., bool]
     visible: Visible
-    launch: Callable[..., Tensor]  # takes the arrays of _LAUNCHED, and then one of `results`
-    results: Iterator[Tensor]
+    launch: Callable[..., Tensor]  # takes the arrays of _LAUNCHED, and then the result's
+    spares: list[Tensor]  # for the results
 
 
 def attend(
@@ -68,11 +68,11 @@ def attend(
     if layer is None or not (guard and key.is_contiguous() and value.is_contiguous()):
         mask._cubinet_shortcut = None
         return decode_attention(**arguments)
-    results = _results_like(arguments["q"])
-    out = next(results)
+    spares: list[Tensor] = []
+    out = _new_result(spares, query)
     launch = OPERATIONS["decode_attention"].repeater(arguments | {"out": out})
     options = scale, softcap, sinks is None
-    mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, visible, launch, results)
+    mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, visible, launch, spares)
     given = (arguments[name] for name in _LAUNCHED if arguments[name] is not None)
     return launch(*given, out)
 
@@ -93,22 +93,35 @@ def attend_again(
     """
     if (shortcut := getattr(mask, "_cubinet_shortcut", None)) is None:
         return None
-    first_layer, options, matches, (table, seq_lens, seq_starts), launch, results = shortcut
+    first_layer, options, matches, (table, seq_lens, seq_starts), launch, spares = shortcut
     layer = getattr(module, "layer_idx", None)
     if layer is None or layer <= first_layer or options != (scale, softcap, sinks is None):
         return None
     if sinks is None:
         if matches(query, key, value):
-            return launch(query, seq_lens, key, value, table, seq_starts, next(results))
+            return launch(
+                query, seq_lens, key, value, table, seq_starts, _new_result(spares, query)
+            )
     elif matches(query, key, value, sinks):
-        return launch(query, seq_lens, key, value, table, seq_starts, sinks.float(), next(results))
+        return launch(
+            query,
+            seq_lens,
+            key,
+            value,
+            table,
+            seq_starts,
+            sinks.float(),
+            _new_result(spares, query),
+        )
     return None
 
 
-def _results_like(q: Tensor) -> Iterator[Tensor]:
-    """A view of a larger allocation costs the host a fraction of what one of its own does."""
-    while True:
-        yield from q.new_empty((_RESULTS_AT_ONCE, *q.shape)).unbind()
+def _new_result(spares: list[Tensor], query: Tensor) -> Tensor:
+    """[batch, 1, heads, dim]. A view costs the host much less than an allocation does."""
+    if not spares:
+        batch, heads, _, dim = query.shape
+        spares += query.new_empty((_RESULTS_AT_ONCE, batch, 1, heads, dim)).unbind()
+    return spares.pop()
 
 
 def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:

@@ -24,13 +24,13 @@ def find_visible(sees: Tensor, key_shape: torch.Size) -> Visible:
     pitch = heads * tokens
     # The constants are views of one range, since each kernel costs an eager step 15 µs.
     numbers = torch.arange(-1, batch * pitch + 1, dtype=torch.int32, device=sees.device)
-    hidden, ends = numbers[0], numbers[2 : tokens + 2]
+    hidden, slots, ends = numbers[0], numbers[1 : tokens + 1], numbers[2 : tokens + 2]
     pages = numbers[1:-1].view(batch, pitch)[:, :tokens]
     # The bounds only save time: the kernel skips padding, and the empty part of a static cache.
     return Visible(
         page_table=torch.where(sees, pages, hidden).contiguous(),
         seq_lens=(ends * sees).amax(1),
-        seq_starts=sees.max(1).indices.int(),
+        seq_starts=torch.where(sees, slots, ends[-1]).amin(1),
     )
 
 

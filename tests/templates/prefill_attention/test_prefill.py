@@ -118,6 +118,13 @@ def test_bf16_queries_keep_their_range_over_an_8_bit_cache(catalog, variant, fac
     check(catalog, replace(call, q=q, k_scale=call.k_scale / factor))
 
 
+@pytest.mark.parametrize("softcap", [None, 5.0])
+def test_each_row_of_bf16_queries_has_its_own_range_over_an_8_bit_cache(catalog, softcap):
+    call = make_call(Case((200, 9), (30, 9), softcap=softcap, **FP8))
+    factors = np.resize([1, 0, 2.0**-120, 2, 2.0**-9], call.q.shape[:-1])[..., None]
+    check(catalog, replace(call, q=(call.q.astype(float) * factors).astype(call.q.dtype)))
+
+
 @pytest.mark.parametrize(
     "axes", [axes for axes in VARIANTS if axes["cache_dtype"] != "same"], ids=variant_name
 )

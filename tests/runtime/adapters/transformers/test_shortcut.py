@@ -78,9 +78,9 @@ def test_the_driver_gets_the_same_bytes_as_from_a_whole_call(
 
 
 def test_each_layer_has_a_result_of_its_own():
-    q = torch.empty(BATCH, 1, 6, 64)
-    results = [out.fill_(n) for n, out in zip(range(40), decode._results_like(q), strict=False)]
-    assert all(out.shape == q.shape and (out == n).all() for n, out in enumerate(results))
+    spares, query = [], layer_arguments()["query"]
+    results = [decode._new_result(spares, query).fill_(n) for n in range(40)]
+    assert all((out == n).all() for n, out in enumerate(results))
 
 
 @pytest.mark.parametrize(
