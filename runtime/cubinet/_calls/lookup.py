@@ -102,7 +102,8 @@ class Lookup:
     def _new_plan(self, setting: _Setting, catalog: Catalog, layouts: tuple[Layout, ...]) -> Plan:
         if len(setting.plans) >= _MOST_PLANS:
             setting.plans.clear()
-        plan = setting.plans[layouts] = self._make_plan(catalog, layouts, setting.options)
+        plan: Plan = self._make_plan(catalog, layouts, setting.options)
+        setting.plans[layouts] = plan
         return plan
 
     def _setting(self, catalog: Catalog, options: tuple[Any, ...]) -> _Setting:
