@@ -40,7 +40,7 @@ CONTENDERS = {
     "SDPA": ("sdpa", None),
     "SDPA without cuDNN": ("sdpa", NO_CUDNN),
 }
-WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 1, 6, 60
+WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 1, 6, 150
 CACHE_SHARE = 0.85  # of the free memory; a dynamic cache needs the rest to grow by copying
 
 

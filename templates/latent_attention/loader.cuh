@@ -37,7 +37,8 @@ struct StageRows {
     part<C::kRopeDim>(C::kLatentDim).template start<kWarpRows>(first_row, rope, policy...);
   }
 
-  // Once the lane's own copies have arrived. It goes in pieces, for which there are registers.
+  // For the whole warp, once its copies have arrived. It goes in pieces, for which there are
+  // registers.
   __device__ void widen() const {
 #pragma unroll 1
     for (int dim = 0; dim < C::kLatentDim; dim += 128) {

@@ -1,6 +1,6 @@
 // An 8-bit cache is widened to fp16, which takes one instruction for two values where bf16 takes
 // four. So bf16 queries must become fp16 too. To fit its range, each row is divided by the power of
-// two that brings its largest value to 2^14, and its scores are multiplied by that again.
+// two that brings its largest value to between 2^14 and 2^15. Its scores are multiplied by that.
 #pragma once
 
 #include <cubinet/convert.cuh>
