@@ -180,6 +180,8 @@ ALIBI = decoder("falcon", 2048, 32, 32, alibi=True)
 REFUSED = {
     "narrow-latents": (decoder("axk2", 2048, 32, 32), "latent_dim must be one of"),
     "latent-sinks": (decoder("hy_v4", 2816, 32, 32), "latent attention with sinks"),
+    "latent-sinks-vl": (decoder("hy_v4_vl", 6144, 64, 64), "latent attention with sinks"),
+    "indexed-plain": (LLAMA_8B | {"layer_types": ["indexed_attention"]}, "sparse attention"),
     "latent-window": (DEEPSEEK_V3 | {"sliding_window": 4096}, "latent attention with a window"),
     "latent-softcap": (DEEPSEEK_V3 | {"attn_logit_softcapping": 30}, "with a softcap"),
     "deepseek-v4": (decoder("deepseek_v4", 4096, 64, 1), "unfamiliar latent attention"),

@@ -157,18 +157,42 @@ def test_a_known_type_is_read_as_its_class_reads_it(read, model_type):
     assert compared > 10
 
 
+def summary(layers):
+    kinds = {(layer.kind, layer.head_dim, layer.latent_dim) for layer in layers}
+    # A class may list a sparse layer under a name of its own as well.
+    if any(layer.roles or "sparse" in layer.kind for layer in layers):
+        return {kind for kind in kinds if not re.search("sparse|compressed", kind[0])}, "sparse"
+    return kinds
+
+
+def only_its_size(saved):
+    size = ("model_type", "hidden_size", "num_attention_heads", "d_model", "n_heads")
+    return {key: saved[key] for key in size if key in saved}
+
+
 @pytest.mark.parametrize("model_type", OTHER_TYPES)
 def test_another_type_keeps_its_kinds_and_heads_when_only_its_size_is_stated(read, model_type):
-    def summary(layers):
-        kinds = {(layer.kind, layer.head_dim, layer.latent_dim) for layer in layers}
-        # A class may list a sparse layer under a name of its own as well.
-        if any(layer.roles or "sparse" in layer.kind for layer in layers):
-            return {kind for kind in kinds if not re.search("sparse|compressed", kind[0])}, "sparse"
-        return kinds
-
+    if not {model_type, f"{model_type}_text"} & set(transformers.CONFIG_MAPPING):
+        pytest.skip("needs a newer transformers")
     saved = decoder_class(model_type)().to_dict()
-    size = ("model_type", "hidden_size", "num_attention_heads", "d_model", "n_heads")
-    assert summary(read({key: saved[key] for key in size if key in saved})) == summary(read(saved))
+    assert summary(read(only_its_size(saved))) == summary(read(saved))
+
+
+def test_no_decoder_is_read_as_another_when_only_its_size_is_stated(read):
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    compared, misread = 0, []
+    for model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        cls = decoder_class(model_type)
+        if cls.sub_configs or hasattr(cls, "type_vocab_size"):  # a wrapper, or BERT's kin
+            continue
+        saved = cls().to_dict()
+        whole, short = read(saved), read(only_its_size(saved))
+        if REFUSED not in (whole, short):
+            compared += 1
+            misread += [model_type] if summary(whole) != summary(short) else []
+    assert compared > 100
+    assert misread == []
 
 
 def test_every_class_with_latent_attention_has_its_defaults_here():

@@ -104,6 +104,7 @@ def test_a_transformer_is_served_whole(project, command):
         DEEPSEEK_V32,
         DEEPSEEK_V3 | {"index_n_heads": 64},
         DEEPSEEK_V3 | {"layer_types": ["deepseek_sparse_attention"]},
+        DEEPSEEK_V32 | {"layer_types": ["indexed_attention"]},
     ],
 )
 def test_the_indexer_of_sparse_attention_is_left_over(project, command, config):

@@ -110,20 +110,38 @@ KNOWN_TYPES: dict[str, Table] = {
 
 # For other types, just the fields whose absence would silently mean another head or kind of layer.
 OTHER_TYPES: dict[str, Table] = {
-    **_each("afmoe cohere2_moe cosmos3_edge cwm helium hrm mellum", {"head_dim": 128}),
-    "muse_glimmer": {"head_dim": 128},
-    "vaultgemma": {"head_dim": 256},
+    **_each(
+        "afmoe beam cohere2_moe cosmos3_edge cwm ernie4_5 flint helium hrm hy_v3 kolibri1 laguna "
+        "mellum minicpm5_moe minimax_m2 molmo3 muse_glimmer paddleocr_vl seed_oss solar_open "
+        "step3p5",
+        {"head_dim": 128},
+    ),
+    "jetmoe": {"kv_channels": 128},
+    **_each("dory vaultgemma", {"head_dim": 256}),
     **_each("diffusion_gemma gemma4_unified", _GEMMA_4),
     "mimo_v2_flash": {"head_dim": 192, "v_head_dim": 128},
-    "hy_v4": _latent(32, nope=192, value_dim=256) | _SPARSE,
+    "unlimited_ocr": {"layer_types": ["reference_sliding_attention"]},
+    "sarvam_mla": _latent(64),
+    "mistral_large4": _latent(64, nope=64) | _SPARSE,
+    "dots3_note": _latent(128) | _SPARSE | {"sliding_window": 512},
+    # Only their code shows their sinks.
+    "hy_v4": _latent(32, nope=192, value_dim=256) | _SPARSE | {"sinks": True},
+    "hy_v4_vl": _latent(64, nope=192, value_dim=256) | _SPARSE | {"sinks": True},
     "deepseek_v4": {"qk_rope_head_dim": 64} | _SPARSE,
-    "minimax_m3_vl": {"head_dim": 128} | _SPARSE,
+    **_each("kolibri1_1 minimax_m3_vl", {"head_dim": 128} | _SPARSE),
+    "bailing_hybrid": _latent(32) | _KDA,
     "glm5_next": _latent(64, nope=256, rope=0, value_dim=256)
     | _SPARSE
     | _KDA
     | {"linear_num_heads": 64},
-    "qwen4_exp": {"head_dim": 256, "layer_types": ["qwen_sparse_attention"]} | _GATED_DELTA,
-    "inkling": {"head_dim": 128, "layer_types": ["hybrid", "hybrid_sliding"]},
+    "lara_mini": _GATED_DELTA
+    | {"head_dim": 128, "linear_num_key_heads": 8, "linear_num_value_heads": 16},
+    **_each("qwen4 qwen4_exp qwen4_moe", {"head_dim": 256} | _SPARSE | _GATED_DELTA),
+    "lfm3": {"head_dim": 128, "conv_L_cache": 7},
+    **_each(
+        "inkling inkling2 inkling2_loop",
+        {"head_dim": 128, "layer_types": ["hybrid", "hybrid_sliding"]},
+    ),
     "zaya": {"head_dim": 128, "layer_types": ["hybrid"]},
     "mpt": {"attn_config": {"alibi": True}},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"], "conv1d_width": 4},
@@ -135,7 +153,6 @@ DECODER_TYPES = {
     for decoder, wrappers in {
         "cohere2": "aya_vision cohere2_vision",
         "deepseek_v3": "kimi_k25",
-        "exaone4": "exaone4_5",
         "gemma": "paligemma",
         "gemma3": "shieldgemma2",
         "lfm2": "lfm2_vl",
@@ -150,5 +167,5 @@ DECODER_TYPES = {
     for wrapper in wrappers.split()
 }
 
-# Checkpoints that bring their own code, and that transformers loads as another type.
-ALIASES = {"kimi_k2": "deepseek_v3"}
+# The types of checkpoints whose decoder transformers loads as another type.
+ALIASES = {"exaone4_5": "exaone4", "kimi_k2": "deepseek_v3"}

@@ -54,7 +54,12 @@ _RECURRENT_BY_WORD = {
 
 # The words of a config's list of layers.
 _ATTENTION_WORDS = {"attention", "full_attention", "sliding_attention", "chunked_attention"}
-_SPARSE_WORD = "deepseek_sparse_attention"
+_SPARSE_WORDS = {
+    "indexed_attention",
+    "deepseek_sparse_attention",
+    "qwen_sparse_attention",
+    "minimax_m3_sparse",
+}
 _FEED_FORWARD_WORDS = {"mlp", "moe"}
 _STATE_SPACE_WORDS = {"mamba", "linear_attention", "hybrid"}
 
@@ -65,7 +70,7 @@ def attention_kinds(config: Config) -> Iterator[str]:
     yield from (kind for kind, fields in _ATTENTION_BY_FIELD.items() if config.sets(fields))
     if config.model_type in _ATTENTION_BY_MODEL_TYPE:
         yield _ATTENTION_BY_MODEL_TYPE[config.model_type]
-    if _SPARSE_WORD in _layer_words(config):
+    if _SPARSE_WORDS & _layer_words(config):
         yield SPARSE
     if config.get("position_embedding_type") == "alibi":
         yield _ALIBI
@@ -78,7 +83,7 @@ def attention_kinds(config: Config) -> Iterator[str]:
 def other_layers(config: Config) -> Iterator[Layer]:
     """The layers that stand beside the attention. One whose name is not known keeps that name."""
     kinds = [kind for kind, fields in _RECURRENT_BY_FIELD.items() if config.sets(fields)]
-    words = _layer_words(config) - _ATTENTION_WORDS - {_SPARSE_WORD} - _FEED_FORWARD_WORDS
+    words = _layer_words(config) - _ATTENTION_WORDS - _SPARSE_WORDS - _FEED_FORWARD_WORDS
     if _STATE_SPACE in kinds:
         words -= _STATE_SPACE_WORDS
     if config.model_type == "xlstm":

@@ -31,7 +31,7 @@ def latent_layer(config: Config, is_sparse: bool) -> Layer:
 
 def _extra(config: Config) -> str:
     """What the layer has that DeepSeek's has not, if anything."""
-    if config.model_type == "hy_v4" or config.sets(r"(.*_)?sinks?(_.*)?"):
+    if config.sets(r"(.*_)?sinks?(_.*)?"):
         return "sinks"
     if config.sets("attn_logit_softcapping"):
         return "a softcap"
