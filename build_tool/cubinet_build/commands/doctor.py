@@ -36,7 +36,7 @@ def examine(caches: Iterable[str]) -> Iterator[Finding]:
         devices = visible_devices()
     except Error as error:
         devices = []
-        yield Finding("driver", False, f"{error}; building and verifying need none")
+        yield Finding("driver", False, f"building and verifying need none, but {error}")
     if devices:
         yield _driver(devices[0].driver)
     yield from map(_gpu, devices)
