@@ -59,6 +59,7 @@ ATTENTION = {
     "packed_queries": "REDUX.MIN.S32",
     "paged_cache": "LDGSTS.E",
     "partial_result": "SHFL.BFLY",
+    "query_range": "SHFL.BFLY",
     "scheduler": "ATOMG.E.INC.STRONG.GPU",
     "scratch": "STG.E.128.STRONG.GPU",
     "segment": "ATOMG.E.INC.STRONG.GPU",

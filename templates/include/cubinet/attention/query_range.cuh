@@ -8,6 +8,8 @@
 
 namespace cubinet::attention {
 
+using namespace detail::warp;
+
 // Finds that power of two for a row of bf16 that four neighbouring lanes share.
 class QueryRange {
  public:
