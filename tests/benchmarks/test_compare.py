@@ -35,6 +35,7 @@ def compare_with(script, build_catalog, tmp_path, monkeypatch):
         contenders = SimpleNamespace(
             open_gpu=lambda: SimpleNamespace(name="Fake GPU"),
             versions=dict,
+            free_memory=lambda: None,
             ARENAS=dict.fromkeys(
                 compare.CONTENDERS,
                 lambda workload, *_: SimpleNamespace(measure=partial(measure, workload.name)),
