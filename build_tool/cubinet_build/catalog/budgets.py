@@ -9,7 +9,7 @@ from ..spec.budgets import Budgets, Limits
 
 _ADVICE = (
     "[budgets] holds every family, and [budgets.FAMILY] just one. A catalog keeps its budgets "
-    "until you build into it from a matrix file."
+    "until you build into it from a matrix file, or give one to `cubinet rebuild --budgets`."
 )
 
 

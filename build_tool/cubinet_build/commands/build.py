@@ -88,16 +88,23 @@ def build(
 @click.command()
 @catalog_argument
 @click.option("--replace", is_flag=True, help="Drop the variants that can no longer be built.")
+@click.option(
+    "--budgets",
+    metavar="MATRIX",
+    type=EXISTING_FILE,
+    help="Take this file's [budgets] in place of the catalog's.",
+)
 @templates_option
 @_include_option
 @compiling_options
 def rebuild(
     catalog: Path,
     replace: bool,
+    budgets: Path | None,
     templates: tuple[Path, ...],
     include: tuple[Path, ...],
     compiling: Compiling,
 ) -> None:
     """Build a catalog's own variants again, with today's templates."""
-    plan = rebuild_plan(catalog, templates, include, drop_impossible=replace)
+    plan = rebuild_plan(catalog, templates, include, drop_impossible=replace, budgets_from=budgets)
     carry_out(plan, catalog, compiling)

@@ -134,9 +134,14 @@ def make_plan(request: Request) -> Plan:
 
 
 def rebuild_plan(
-    folder: Path, templates: Sequence[Path], include: Sequence[Path] = (), *, drop_impossible: bool
+    folder: Path,
+    templates: Sequence[Path],
+    include: Sequence[Path] = (),
+    *,
+    drop_impossible: bool,
+    budgets_from: Path | None = None,
 ) -> Plan:
-    """The catalog's own variants, flags and budgets, with today's templates."""
+    """The catalog's own variants and flags, with today's templates."""
     held = read_manifest(folder)
     matrix = read_matrix(default_matrix(templates))
     families = Families([*templates, *matrix.templates])
@@ -154,10 +159,15 @@ def rebuild_plan(
         raise _cannot_rebuild(folder, again.reasons)
     notes += (f"left out {reason}" for reason in again.reasons)
     settings = _recorded_settings(folder, held)
+    budgets = settings.budgets
+    if budgets_from:
+        given = read_matrix(budgets_from)
+        check_budgets(given, families)
+        budgets = given.budgets
     jobs, records = expand(again.blocks, (*include, *matrix.include), settings.flags, notes)
     return Plan(
         jobs,
-        Record(records, settings.flags, settings.budgets),
+        Record(records, settings.flags, budgets),
         Policy.KEEP,
         any(needs_cuda_12(variant.least_driver) for variant in variants),
         tuple(notes),

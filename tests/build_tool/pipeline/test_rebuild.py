@@ -15,6 +15,8 @@ import cubinet
 from cubinet._format.manifest_file import ManifestIndex, read_cubin, read_manifest
 from cubinet._format.misses import miss
 from cubinet._format.selection import Request
+from cubinet_build.catalog.record import read_record
+from cubinet_build.spec.budgets import Budgets, Limits
 from cubinet_build.spec.builtin_files import BUILTIN_TEMPLATES
 from cubinet_build.spec.family import read_family
 
@@ -67,6 +69,7 @@ def test_adding_to_a_stored_catalog_keeps_its_plain_sm_90(upgraded, command):
 
 @needs_nvrtc
 def test_the_command_of_the_miss_rebuilds_a_stored_catalog(upgraded, command):
+    upgraded.edit("artifacts/catalog.json", '{"registers": 128}', '{"registers": 254}')
     upgraded.edit(FAMILY_FILE, "[axes.width]", "interface = 2\n[axes.width]")
     upgraded.edit(FAMILY_FILE, '"i32"', '"i32", step = "i32"')
     request = Request("tiny", {"width": 1, "dtype": "bf16"}, (9, 0), 1 << 16, None, interface=2)
@@ -79,10 +82,30 @@ def test_the_command_of_the_miss_rebuilds_a_stored_catalog(upgraded, command):
     for before, after in zip(old.variants, new.variants, strict=True):
         assert before.axes.items() <= after.axes.items()
         assert (before.family, before.least_driver) == (after.family, after.least_driver)
-    assert (new.matrix["flags"], new.matrix["budgets"]) == (["-DNDEBUG"], {"registers": 128})
+    assert (new.matrix["flags"], new.matrix["budgets"]) == (["-DNDEBUG"], {"registers": 254})
     assert new.families["scan_step"] == read_family(BUILTIN_TEMPLATES / "scan_step").record
     assert new.families["tiny"].interface == 2
     assert new.variants[1].kernels[0].parameters[-1].name == "step"
+
+
+@needs_nvrtc
+def test_a_stored_budget_that_newer_kernels_breach_can_be_replaced(upgraded, command):
+    upgraded.edit("artifacts/catalog.json", '{"registers": 128}', '{"registers": 64}')
+    command(upgraded, "verify artifacts")
+    before = snapshot(upgraded.catalog)
+    assert "`cubinet rebuild --budgets`" in command(upgraded, "rebuild artifacts", status=1).stderr
+    assert before.items() <= snapshot(upgraded.catalog).items()
+
+    limits = upgraded.folder / "limits.toml"
+    limits.write_text("[budgets.scan_stop]\nregisters = 254\n")
+    line = "rebuild artifacts --budgets limits.toml"
+    assert "scan_stop" in command(upgraded, line, status=1).stderr
+    limits.write_text("[budgets.tiny]\nregisters = 64\n")
+    command(upgraded, line)
+    command(upgraded, "verify artifacts")
+    rebuilt = read_manifest(upgraded.catalog)
+    assert len(rebuilt.variants) == 3
+    assert read_record(rebuilt).budgets == Budgets(families={"tiny": Limits(registers=64)})
 
 
 def test_rebuilding_what_is_current_changes_nothing(built, command):
