@@ -46,7 +46,8 @@ class Layer:
     conv_width: int = 0
 
     def __str__(self) -> str:
-        return f"{clipped(self.kind)} layers"
+        kind, joint, feature = clipped(self.kind).partition(" with ")
+        return f"{kind} layers{joint}{feature}"
 
 
 @dataclass(frozen=True)
