@@ -179,10 +179,13 @@ ALIBI = decoder("falcon", 2048, 32, 32, alibi=True)
 # Each with what its refusal says.
 REFUSED = {
     "narrow-latents": (decoder("axk2", 2048, 32, 32), "latent_dim must be one of"),
-    "latent-sinks": (decoder("hy_v4", 2816, 32, 32), "attention layers with sinks"),
-    "latent-sinks-vl": (decoder("hy_v4_vl", 6144, 64, 64), "attention layers with sinks"),
+    "latent-sinks": (decoder("hy_v4", 2816, 32, 32), "latent attention layers with sinks"),
+    "latent-sinks-vl": (decoder("hy_v4_vl", 6144, 64, 64), "latent attention layers with sinks"),
     "indexed-plain": (LLAMA_8B | {"layer_types": ["indexed_attention"]}, "sparse attention"),
-    "latent-window": (DEEPSEEK_V3 | {"sliding_window": 4096}, "attention layers with a window"),
+    "latent-window": (
+        DEEPSEEK_V3 | {"sliding_window": 4096},
+        "latent attention layers with a window",
+    ),
     "latent-softcap": (DEEPSEEK_V3 | {"attn_logit_softcapping": 30}, "with a softcap"),
     "deepseek-v4": (decoder("deepseek_v4", 4096, 64, 1), "unfamiliar latent attention"),
     "minimax-01": (MINIMAX, "linear attention"),
@@ -198,7 +201,10 @@ REFUSED = {
     "new-hybrid": (decoder("plamo2", 2048, 16, 1, mamba_d_state=64), "state-space"),
     "bloom": ({"model_type": "bloom", "n_embed": 1024, "n_head": 16}, "ALiBi"),
     "mpt": ({"d_model": 4096, "n_heads": 32, "attn_config": {"alibi": True}}, "ALiBi"),
-    "mimo": (decoder("mimo", 4096, 64, 4, head_dim=192, v_head_dim=128), "layers with values"),
+    "mimo": (
+        decoder("mimo", 4096, 64, 4, head_dim=192, v_head_dim=128),
+        "attention layers with values and keys of different sizes",
+    ),
     "t5": ({"d_model": 512, "num_heads": 8, "is_encoder_decoder": True}, "encoder-decoder"),
     "bert": (decoder("bert", 768, 12, 12, architectures=["BertForMaskedLM"]), "not generate"),
     "open-llama-3b": (decoder("llama", 3200, 32, 32), "head_dim must be one of"),
