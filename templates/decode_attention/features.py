@@ -44,6 +44,7 @@ def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
         "plain": plain,
         "no LSE": replace(plain, lse=False),
         "16 heads a group": replace(plain, q_heads=16, kv_heads=1, scale=0.05),
+        "29 heads a group": replace(plain, q_heads=29, kv_heads=1),
         "37 heads a group": replace(plain, q_heads=37, kv_heads=1),
         "window and left padding": replace(
             plain, window=50, starts=tuple(length // 2 for length in plain.lengths)

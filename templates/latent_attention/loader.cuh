@@ -39,7 +39,7 @@ struct StageRows {
 
   // For the whole warp, once its copies have arrived.
   __device__ void widen() const {
-    part<C::kLatentDim + C::kRopeDim>(0).template widen_long_rows<kWarpRows>(first_row);
+    part<C::kLatentDim + C::kRopeDim>(0).template widen<kWarpRows>(first_row);
   }
 
  private:

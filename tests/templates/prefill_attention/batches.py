@@ -34,6 +34,9 @@ SPLIT = {
     "splits without a token": Case((1500,), (300,), window=700, masked_pages=True, **SMALL),
     "not causal": Case((3000,), (40,), causal=False, starts=(700,), **SMALL, **LAYOUTS["packed"]),
     "FP8": Case((4000, 900), (5, 1), scales="per_head", **FP8),
+    "a tail beyond one wave": Case(
+        (1600,) * 17, (1,) * 17, q_heads=8, kv_heads=8, head_dim=32, dtype="fp16"
+    ),
     "among short ones": after_long(mixed(40, 300, 20, **SMALL), 4000, 33),
     "among runs of short ones": after_long(mixed(300, 40, 9, **SMALL), 4000, 33),
 }

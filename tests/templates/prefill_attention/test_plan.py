@@ -15,9 +15,9 @@ def numbers(launch, *names):
     return [number(launch.arguments[name]) for name in names]
 
 
-def kernel_for(attend, tokens, batch, batch_invariant=False):
+def kernel_for(attend, tokens, batch, batch_invariant=False, pages=3):
     q = CudaArray((tokens, 8, 128), "<f2", offset=1 << 39)
-    shapes = {"cu_q_lens": batch + 1, "seq_lens": batch, "page_table": (batch, 3)}
+    shapes = {"cu_q_lens": batch + 1, "seq_lens": batch, "page_table": (batch, pages)}
     places = {name: np.zeros(shape, "i4") for name, shape in shapes.items()}
     return attend.launched(
         "plain", q=q, out=q, lse_out=None, batch_invariant=batch_invariant, **places
@@ -60,6 +60,20 @@ def test_tall_tiles_serve_many_long_prompts(attend, tokens, batch, batch_invaria
 def test_few_queries_take_the_tiles_that_waste_the_fewest_rows(attend, batch, queries, kernel):
     assert kernel_for(attend, batch * queries, batch) == kernel
     assert kernel_for(attend, batch * queries, batch, batch_invariant=True) == "prefill"
+
+
+@pytest.mark.parametrize(
+    ("batch", "queries", "kernel"),
+    [
+        (4, 65, "prefill"),  # four splits of either
+        (8, 65, "prefill_tall"),  # four splits for two
+        (16, 65, "prefill_tall"),  # two for one
+        (8, 128, "prefill"),  # two of either
+    ],
+)
+def test_long_keys_take_the_tiles_whose_splits_fill_the_most_sms(attend, batch, queries, kernel):
+    assert kernel_for(attend, batch * queries, batch, pages=512) == kernel
+    assert kernel_for(attend, batch * queries, batch) == "prefill"
 
 
 def test_no_queries_need_no_launch(attend, driver):

@@ -45,6 +45,15 @@ def test_split_sequences_are_right_repeat_their_bits_and_clear_their_scratch(cat
     assert not workspace.any()
 
 
+@pytest.mark.parametrize("factor", [2.0**-80, 2.0**80])
+def test_split_results_keep_the_range_of_bf16(catalog, factor):
+    """Partial results pass as fp16, and a power of two must change nothing but the exponent."""
+    call = make_call(SPLIT["part of a warp"])
+    plain = check(catalog, call).out.astype(float)
+    call.v[:] = call.v.astype(float) * factor
+    np.testing.assert_array_equal(RUNNER.run(catalog, call).out.astype(float), plain * factor)
+
+
 @pytest.mark.parametrize("axes", VARIANTS, ids=variant_name)
 @pytest.mark.parametrize("length", [40, 400])
 def test_every_block_goes_through_many_work_items(catalog, axes, length):

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from ..._calls.call import Call, Facts, Launch
 from ..._calls.tracing import maximum, minimum
 from .._attention import MAX_TOKENS, MOST_PAGES, dtype_axes, scale_parameters
-from .._tiled_attention import plan_tiled
+from .._tiled_attention import Splits, plan_tiled, rotary_parameters
 from .declaration import queries_of
 from .stream_k import OptionLevel, Problem, divide_work
 
+# For a larger group, the other kernels' scratch memory holds too few invariant KV splits.
+_INVARIANT_GROUP = 16
 _SCALES = "k_scale", "v_scale", "out_scale"
 _PLAIN = "q", "k_cache", "v_cache", "seq_lens", "page_table", "v_page_table", "out"
 _APPEND = "new_k", "new_v", "rope_cos", "rope_sin", "positions"
@@ -41,8 +43,15 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     tall = kernels.pop("attend_tall", None)
     if tall and _wants_tall_tiles(call, problem, kernels):
         caches = {"k": "k_cache", "v": "v_cache"}
+        splits = Splits.BY_SEQUENCE if problem.is_invariant else Splits.BY_BATCH
         return plan_tiled(
-            call, "attend_tall", tall, sm_count, **caches, max_queries=problem.max_queries
+            call,
+            "attend_tall",
+            tall,
+            sm_count,
+            **caches,
+            max_queries=problem.max_queries,
+            splits=splits,
         )
     metadata = _place_metadata(call, min(facts["metadata_words"] for facts in kernels.values()))
     work = divide_work(
@@ -57,7 +66,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         **_factors(call),
         **_cache_strides(call),
         **_query_strides(call, problem),
-        **_rotation(call),
+        **rotary_parameters(call),
         **{f"{name}_smem": metadata.get(name, 0) for name in _METADATA},
     }
     return Launch(work.kernel, work.blocks, work.scratch_bytes, _POINTERS, values)
@@ -94,12 +103,13 @@ def _problem(call: Call) -> Problem:
 
 def _wants_tall_tiles(call: Call, problem: Problem, others: Mapping[str, Facts]) -> bool:
     """The other kernels would read the cache once for each of their tiles of rows. But they alone
-    append and write FP8, and with batch_invariant the kernel must not depend on the drafts."""
-    if problem.appends or problem.is_invariant or call.dtype("out") == "fp8_e4m3":
+    write FP8. With batch_invariant the kernel must not depend on the number of drafts."""
+    if call.dtype("out") == "fp8_e4m3":
         return False
-    has_query_axis = problem.is_ragged or len(call.arrays["q"].shape) == 4
+    if problem.is_invariant:
+        return problem.mode == "draft" or bool(problem.group > _INVARIANT_GROUP)
     rows = problem.group * problem.max_queries
-    return has_query_axis and bool(rows > max(facts["rows"] for facts in others.values()))
+    return bool(rows > max(facts["rows"] for facts in others.values()))
 
 
 def _options_used(call: Call, metadata: Mapping[str, int]) -> OptionLevel:
@@ -173,17 +183,6 @@ def _query_strides(call: Call, problem: Problem) -> dict[str, int]:
         if has_heads:
             strides[f"{prefix}_head_stride"] = head
     return strides
-
-
-def _rotation(call: Call) -> dict[str, int]:
-    return {
-        "cos_stride": call.strides("rope_cos", 1, in_bytes=True)[0],
-        "sin_stride": call.strides("rope_sin", 1, in_bytes=True)[0],
-        "rope_positions": minimum(call.sizes.get("max_position", 0), 2**31 - 1),
-        "rope_pairs": call.sizes.get("pairs", 0),
-        "rope_is_fp32": call.dtype("rope_cos") == "fp32",
-        "rope_interleaved": call.options["rope_interleaved"],
-    }
 
 
 def _place_metadata(call: Call, room: int) -> dict[str, int]:

@@ -4,15 +4,18 @@ import math
 from collections.abc import Mapping
 
 from ..._calls.call import Call, Facts, Launch
-from ..._calls.tracing import ceil_div, maximum
+from ..._calls.tracing import ceil_div, maximum, minimum
 from .._attention import MAX_TOKENS, dtype_axes
-from .._tiled_attention import plan_tiled
+from .._tiled_attention import Splits, capacity_of, plan_tiled
 
 _TALL_WAVES = 4  # with fewer tall tiles for each SM, the SMs finish too far apart
 # A sequence's work items are about equally long if they are this few, and so run in whole waves.
 # More may be those of a causal prompt, whose short ones fill the gaps.
 _FEW_TILES = 3
 _TALL_ROW_PERCENT = 95  # the time of a row in a tall tile, against one in a usual tile
+# With more KV splits than this, or shorter ones, their combine takes much of what they save.
+_CHEAP_SPLITS = 4
+_CHEAP_SPLIT_TOKENS = 1024
 
 
 def variant(call: Call) -> Mapping[str, object] | None:
@@ -26,7 +29,10 @@ def variant(call: Call) -> Mapping[str, object] | None:
 def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     queries = call.sizes.get("q_len", MAX_TOKENS)
     kernel = "prefill_tall" if _wants_tall_tiles(call, kernels, sm_count) else "prefill"
-    return plan_tiled(call, kernel, kernels[kernel], sm_count, k="k", v="v", max_queries=queries)
+    splits = Splits.NONE if call.options["batch_invariant"] else Splits.BY_BATCH
+    return plan_tiled(
+        call, kernel, kernels[kernel], sm_count, k="k", v="v", max_queries=queries, splits=splits
+    )
 
 
 def _wants_tall_tiles(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> bool:
@@ -42,8 +48,13 @@ def _wants_tall_tiles(call: Call, kernels: Mapping[str, Facts], sm_count: int) -
     if mean_rows > _FEW_TILES * tall_rows:
         return False
 
+    most_splits = minimum(capacity_of(call, "k") // _CHEAP_SPLIT_TOKENS, _CHEAP_SPLITS)
+
     def rows_of_an_sm(tile_rows: int) -> int:
-        """With those that only fill up a sequence's last tile, or the last wave."""
-        return ceil_div(heads * ceil_div(mean_rows, tile_rows), sm_count) * tile_rows
+        """With those that only fill up a sequence's last tile, or the last wave. Items that leave
+        half the SMs idle are split along their keys."""
+        items = heads * ceil_div(mean_rows, tile_rows)
+        splits = maximum(minimum(sm_count // items, most_splits), 1)
+        return ceil_div(items, sm_count) * tile_rows // splits
 
     return bool(_TALL_ROW_PERCENT * rows_of_an_sm(tall_rows) < 100 * rows_of_an_sm(usual_rows))

@@ -38,38 +38,11 @@ struct Gather {
   template <int Count>
   __device__ void widen(int first_row) const {
     if constexpr (sizeof(Stored) == 1) {
-      constexpr int kBatch = Count % 16 == 0 && Dim <= 128 ? 16 : 8;  // rows whose loads overlap
+      // The rows whose loads overlap. Each takes a register for every 128 values.
+      constexpr int kBatch = Dim > 256 ? 2 : Dim > 128 || Count % 16 ? 8 : 16;
       __syncwarp();
 #pragma unroll 1
-      for (int first = 0; first < Count; first += kBatch) {
-#pragma unroll
-        for (int dim = 0; dim < Dim; dim += 128) widen_run<kBatch>(first_row + first, dim);
-      }
-    }
-  }
-
-  // The same for rows of several runs, two rows at a time. A lane's accesses are then constants
-  // apart, so their addresses take two registers.
-  template <int Count>
-  __device__ void widen_long_rows(int first_row) const {
-    constexpr int kRuns = ceil_div(Dim, 128), kRunBytes = 2 * Tile::kPanelBytes;
-    const int dim = lane() % 16 * 8;
-    auto exists = [&](int run) { return 128 * run + 128 <= Dim || 128 * run + dim < Dim; };
-    __syncwarp();
-#pragma unroll 1
-    for (int first = 0; first < Count; first += 2) {
-      const int row = first_row + first + lane() / 16;
-      const uint32_t from = address(row, dim, 0), to = address(row, 2 * dim, 0);
-      uint2 stored[kRuns] = {};
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        if (exists(run)) stored[run] = *shared_pointer<uint2>(from + run * kRunBytes);
-      }
-      __syncwarp();
-#pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        if (exists(run)) *shared_pointer<uint4>(to + run * kRunBytes) = widened(stored[run]);
-      }
+      for (int first = 0; first < Count; first += kBatch) widen_rows<kBatch>(first_row + first);
     }
   }
 
@@ -84,23 +57,34 @@ struct Gather {
     return tile_smem + Tile::offset(row + further % 8, byte) + Tile::offset(further / 8 * 8, 0);
   }
 
-  // A lane takes eight values of a row, and so neither loads nor stores meet in a bank.
+  // A lane takes eight values of each run, and so neither loads nor stores meet in a bank.
   template <int Count>
-  __device__ void widen_run(int first_row, int first_dim) const {
+  __device__ void widen_rows(int first_row) const {
     constexpr int kRowLanes = Dim > 64 ? 16 : 8, kRowsAtOnce = kLanes / kRowLanes;
-    const int row = lane() / kRowLanes, dim = lane() % kRowLanes * 8;
-    const bool exists = first_dim + 8 * kRowLanes <= Dim || first_dim + dim < Dim;
-    const uint32_t run = Tile::offset(0, 2 * first_dim) + first_row * Tile::kSwizzleBytes;
-    uint2 stored[Count / kRowsAtOnce];
+    constexpr int kRuns = ceil_div(Dim, 128);
+    // Whole periods of the swizzle are added after it, so that it is the same for every batch.
+    const int periods = Count % 8 ? 0 : first_row;
+    const int row = first_row - periods + lane() / kRowLanes, dim = lane() % kRowLanes * 8;
+    auto exists = [&](int run) {
+      return 128 * run + 8 * kRowLanes <= Dim || 128 * run + dim < Dim;
+    };
+    auto at = [&](int i, int run, int byte) {
+      return Tile::offset(0, 256 * run) + periods * Tile::kSwizzleBytes +
+             address(row, byte, i * kRowsAtOnce);
+    };
+    uint2 stored[Count / kRowsAtOnce][kRuns] = {};
 #pragma unroll
     for (int i = 0; i < Count / kRowsAtOnce; ++i) {
-      if (exists) stored[i] = *shared_pointer<uint2>(run + address(row, dim, i * kRowsAtOnce));
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run)
+        if (exists(run)) stored[i][run] = *shared_pointer<uint2>(at(i, run, dim));
     }
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < Count / kRowsAtOnce; ++i) {
-      const uint4 eight = widened(stored[i]);
-      if (exists) *shared_pointer<uint4>(run + address(row, 2 * dim, i * kRowsAtOnce)) = eight;
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run)
+        if (exists(run)) *shared_pointer<uint4>(at(i, run, 2 * dim)) = widened(stored[i][run]);
     }
   }
 };

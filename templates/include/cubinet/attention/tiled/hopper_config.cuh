@@ -26,7 +26,7 @@ constexpr BlockLayout block_layout(bool is_tall) {
   if (is_tall && widens) return {3, 64, 152};
   if (is_tall) return Variant::kValueDim <= 64 ? BlockLayout{4, 64, 112} : BlockLayout{3, 80, 160};
   if (Variant::kValueDim <= 128) return {2, 128, 216};
-  return widens || Variant::kHasTrees ? BlockLayout{2, 64, 224} : BlockLayout{2, 80, 232};
+  return widens || Variant::kForDrafts ? BlockLayout{2, 64, 224} : BlockLayout{2, 80, 232};
 }
 
 template <class Variant, bool IsTall = false, BlockLayout Layout = block_layout<Variant>(IsTall)>
@@ -70,6 +70,7 @@ struct alignas(1024) SharedMemory {
   WorkItem items[kItems];
   uint64_t tile_barriers[2][2 * C::kStages];
   uint64_t item_barriers[2 * kItems];
+  uint64_t append_barriers[kItems];
   Presence presence[C::kStages];
   Scheduler<C> scheduler;
 
@@ -92,11 +93,21 @@ struct alignas(1024) SharedMemory {
     return items[nth % kItems];
   }
 
+  // In a call that appends, every consumer arrives once it has written an item's new tokens.
+  __device__ Barrier appended(uint32_t nth) const {
+    return {shared_address(append_barriers + nth % kItems)};
+  }
+
+  __device__ void wait_for_append(uint32_t nth) const {
+    appended(nth).wait(Parity{nth / kItems % 2});
+  }
+
   // For every thread of the block.
   __device__ void release_item(uint32_t nth) const { item_ring().empty(nth).arrive(); }
 
   // One warp fills a stage. One lane of each consumer warp empties it.
   __device__ void init_barriers() const {
+    for (int nth = 0; C::kForDrafts && nth < kItems; ++nth) appended(nth).init(C::kWarps * kLanes);
     ring<Side::kKeys>().init(kLanes, C::kWarps);
     ring<Side::kValues>().init(kLanes, C::kWarps);
     item_ring().init(1, C::kThreads);

@@ -25,6 +25,10 @@ class Consumer {
     for (uint32_t nth = 0; has_item; ++nth) {
       const WorkItem& item = smem.items[nth % smem.kItems];
       const int first_tile = warp_uniform(item.first_tile), end_tile = warp_uniform(item.end_tile);
+      if (C::kForDrafts && p.new_k) {
+        append_new_tokens<C>(p, item, warp);
+        smem.appended(nth).arrive();
+      }
       if (skips(p, item)) {
         if (first_tile < end_tile) skip_tiles(end_tile - first_tile);
         wait_copies<0>();
@@ -32,7 +36,8 @@ class Consumer {
         smem.release_item(nth);
         continue;
       }
-      const ScoreRules<C> rules(p, item, prepare_queries<C>(shared_address(smem.queries), warp));
+      const ScoreRules<C> rules(p, item,
+                                prepare_queries<C>(p, item, shared_address(smem.queries), warp));
       Partial<C> partial;
       mute_absent_rows(p, item, partial.softmax);
       if (first_tile < end_tile) attend_tiles(p, item, rules, first_tile, end_tile, partial);
@@ -100,11 +105,10 @@ class Consumer {
     pass_turn();
   }
 
-  // Whether this warpgroup has no rows, and leaving out its products pays. It does where the
-  // producers widen the tiles, and so compete for instructions, and in a tall block. But there a
-  // tile of rows must not run ahead of its sequence's others, with which it shares K and V in L2.
+  // Whether this warpgroup has no rows, and leaves out its products. A sequence's last tile of rows
+  // must not run ahead of its others, with which it shares K and V in L2. So it skips only where
+  // the producers widen the tiles, and compete for instructions.
   __device__ bool skips(const auto& p, const WorkItem& item) const {
-    if (!C::kWidens && C::kGroups == 2) return false;
     const int first_row = (C::kWidens ? item.first_row : 0) + 64 * group();
     return warp_uniform(first_row >= item.sequence.rows(p));
   }

@@ -17,6 +17,7 @@ struct Producer {
 
   SharedMemory<C>& smem;
   WorkItem& item;
+  const uint32_t nth_item;
 
   // Loads every second tile of the item: those whose step has this parity.
   __device__ void load_item(const auto& p, uint32_t first_step, int parity) const {
@@ -25,7 +26,12 @@ struct Producer {
 #pragma unroll 1
     for (int nth = (first_step ^ parity) & 1; nth < tiles; nth += 2) {
       const int first_token = (first_tile + nth) * C::kTokens;
-      if (!load_by_tma(p, first_token, first_step + nth)) gather(p, first_token, first_step + nth);
+      // The consumers write the new tokens. TMA might not see that without a further fence.
+      const bool has_new = C::kForDrafts && p.new_k &&
+                           warp_uniform(first_token + C::kTokens > item.sequence.position(0));
+      if (has_new) smem.wait_for_append(opaque(nth_item));
+      if (has_new || !load_by_tma(p, first_token, first_step + nth))
+        gather(p, first_token, first_step + nth);
     }
   }
 
@@ -141,7 +147,7 @@ __device__ void produce(const auto& p, SharedMemory<C>& smem, int warp) {
     if (warp == claimer) {
       WorkItem& previous = smem.items[(nth - 1) % smem.kItems];
       // The consumers wait for the next item before their epilogue, so this is early enough.
-      if (nth > 0) check_other_pages<C>(p, previous);
+      if (nth > 0) check_sequence<C>(p, previous);
       const WorkItem next = next_item(p, smem.scheduler, nth == 0, previous);
       smem.item_ring().wait_until_empty(nth);
       __syncwarp();  // the lanes read an item once more after they release it
@@ -154,15 +160,15 @@ __device__ void produce(const auto& p, SharedMemory<C>& smem, int warp) {
     if (warp_uniform(item.is_end())) break;
     if (warp == kGroupWarps - 1 && nth > 0) prefetch_queries<C>(p, item);
     if (warp < 2) {
-      Producer<C, Side::kKeys>{smem, item}.load_item(p, step, warp);
+      Producer<C, Side::kKeys>{smem, item, nth}.load_item(p, step, warp);
     } else {
-      Producer<C, Side::kValues>{smem, item}.load_item(p, step, warp);
+      Producer<C, Side::kValues>{smem, item, nth}.load_item(p, step, warp);
     }
     const int tiles = warp_uniform(item.end_tile - item.first_tile);
     step += tiles;
     // A short item's loads all start at once, and its last keys tell nothing of when it will end.
     claimer = tiles > 2 ? (step - 1) % 2 : 0;
-    smem.release_item(nth);
+    smem.release_item(opaque(nth));  // or the barrier's address would take a register throughout
   }
   allow_next_kernel();
 }

@@ -122,7 +122,8 @@ __device__ void attend_item(const auto& p, SharedMemory<C>& smem, int warp) {
     fetch_queries<C>(p, item, shared_address(smem.queries), warp);
     keys.start(p, first_tile);
   }
-  const ScoreRules<C> rules(p, item, prepare_queries<C>(shared_address(smem.queries), warp));
+  const ScoreRules<C> rules(p, item,
+                            prepare_queries<C>(p, item, shared_address(smem.queries), warp));
   Partial<C> partial;
 #pragma unroll 1
   for (int tile = first_tile; tile < end_tile; ++tile) {
@@ -163,7 +164,7 @@ __device__ void attend(const typename C::Params& p) {
       __syncwarp();
       if (lane() == 0) smem.item = item;
       __syncwarp();
-      if (warp_uniform(!item.is_end())) check_other_pages<C>(p, smem.item);
+      if (warp_uniform(!item.is_end())) check_sequence<C>(p, smem.item);
     }
     __syncthreads();
     if (warp_uniform(smem.item.is_end())) break;

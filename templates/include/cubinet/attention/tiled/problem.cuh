@@ -17,7 +17,11 @@
 //   draft_mask                  which drafts each draft sees, in place of `lookahead`
 //   box_tokens                  of the boxes of k_map and v_map; 0 where there are no maps
 //   slots                       how many partial results fit the scratch memory
+//   fixed_splits                whether a sequence's KV splits depend on that sequence alone
+//   new_k, new_v, rope_*        the queries' own keys and values, and their rotation; see
+//   append.cuh
 //
+// Trees, fixed splits and the append are compiled only for a variant with kForDrafts.
 // Strides of untyped pointers are in bytes, and the others in elements.
 #pragma once
 
@@ -105,6 +109,14 @@ struct Sequence {
   __device__ int64_t offset(int query, int64_t sequence_stride, int64_t query_stride) const {
     return along(sequence_stride, index) + along(query_stride, first_query + query);
   }
+
+  // Only for a call with a draft_mask.
+  __device__ auto tree(const auto& p) const {
+    auto read_word = [this, &p](int draft, int word) {
+      return p.draft_mask[offset(draft, p.mask_sequence_stride, p.mask_query_stride) + word];
+    };
+    return DraftTree<decltype(read_word)>{queries, read_word};
+  }
 };
 
 struct Row {
@@ -132,8 +144,9 @@ struct alignas(16) WorkItem {
   int split;
   int first_slot;  // in scratch memory, of the partial result of split 0's first warp
   int split_slots;
-  bool has_bad_page;  // among those of the sequence that other items read
-  bool knows_pages;   // from the block's last item, which had the same sequence
+  int all_slots;    // that the batch's items take; see combine.cuh
+  bool has_fault;   // that check_sequence has found
+  bool is_checked;  // as the block's last item, which had the same sequence
 
   __device__ bool is_end() const { return splits == 0; }
   __device__ Row row(const auto& p, int index) const {

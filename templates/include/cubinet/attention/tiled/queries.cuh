@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cubinet/attention/query_range.cuh>
+#include <cubinet/attention/tiled/append.cuh>
 #include <cubinet/attention/tiled/fragments.cuh>
 #include <cubinet/attention/tiled/gather.cuh>
 
@@ -45,11 +46,13 @@ __device__ float row_to_f16(uint32_t q_smem, int row) {
   return divisor;
 }
 
-// Waits for the warp's rows and gives them the type of the keys. Returns what the lane's two rows
-// were divided by.
+// Waits for the warp's rows, rotates them, and gives them the type of the keys. Returns what the
+// lane's two rows were divided by.
 template <class C>
-__device__ RowFactors prepare_queries(uint32_t q_smem, int warp) {
+__device__ RowFactors prepare_queries(const auto& p, const WorkItem& item, uint32_t q_smem,
+                                      int warp) {
   wait_copies<0>();
+  if (C::kForDrafts && p.rope_cos) rotate_queries<C>(p, item, q_smem, warp);
   if constexpr (is_same<typename C::Query, typename C::Operand>) {
     return {1, 1};
   } else {

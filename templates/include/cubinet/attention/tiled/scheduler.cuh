@@ -2,11 +2,14 @@
 //
 // Every block works out the same order from the lengths on the device, and numbers the items in it.
 // A block starts with the item of its own number, and claims each further one from a counter. No
-// block waits for another, so the kernel is right however few of them run at once.
+// block waits for another, so the kernel is right however few of them run at once. The exception is
+// a batch that reuses slots (see combine.cuh). Its first items are claimed too, so that a block
+// waits only for ones that are running.
 #pragma once
 
+#include <cubinet/attention/tiled/append.cuh>
 #include <cubinet/attention/tiled/cache.cuh>
-#include <cubinet/attention/tiled/demand.cuh>
+#include <cubinet/attention/tiled/trial.cuh>
 
 namespace cubinet::tiled {
 
@@ -18,11 +21,11 @@ class Scheduler {
  public:
   // For the whole block.
   __device__ void sort(const auto& p) {
-    const int limit = choose_limit(p);
+    const Splitting chosen = choose_splitting(p);
     if (threadIdx.x < kRuns) {
       Run run{};
-      for_each_of_run(p, [&](const Demand<C>& demand) {
-        const int splits = demand.splits(limit);
+      for_each_of_run(p, [&](int index, const Demand<C>& demand) {
+        const int splits = splits_of(p, chosen, index, demand);
         run.longest = max(run.longest, divide(demand.longest, splits));
         run.items += demand.items(p, splits);
         run.slots += demand.slots(p, splits);
@@ -30,14 +33,20 @@ class Scheduler {
       runs[threadIdx.x] = run;
     }
     __syncthreads();
-    if (threadIdx.x < kRuns) place_own_run(p, limit);
+    const int slots_before = threadIdx.x < kRuns ? place_own_run(p, chosen) : 0;
+    __syncthreads();
+    if (threadIdx.x < kRuns) runs[threadIdx.x].slots = slots_before;
     __syncthreads();
   }
 
-  // For one thread, after each of the block's items. That makes as many claims as there are items,
-  // and at the last the counter wraps to zero.
-  __device__ int claim(const auto& p) const {
-    return gridDim.x + atomicInc(static_cast<uint32_t*>(p.scratch), items - 1);
+  // The number of the block's next item. Each item is followed by one claim, and at the last of all
+  // the counter wraps to zero. For a whole warp.
+  __device__ int claim(const auto& p, bool is_first) const {
+    const int unclaimed = C::kForDrafts && slots > p.slots ? 0 : gridDim.x;
+    if (is_first && warp_uniform(unclaimed > 0)) return blockIdx.x;
+    auto* counter = static_cast<uint32_t*>(p.scratch);
+    const int claims = items + gridDim.x - unclaimed;
+    return unclaimed + __shfl_sync(kAllLanes, lane() == 0 ? atomicInc(counter, claims - 1) : 0, 0);
   }
 
   // For a whole warp.
@@ -50,7 +59,7 @@ class Scheduler {
     }
     found = __reduce_max_sync(kAllLanes, found);
 
-    Place place{found * run_sequences, number - runs[found].first_item, runs[found].first_slot};
+    Place place{found * run_sequences, number - runs[found].first_item, runs[found].slots};
     if (warp_uniform(run_sequences > 1)) place = search_run(p, place);
     return item_of(p, Sequence::read(p, place.sequence), place);
   }
@@ -63,8 +72,7 @@ class Scheduler {
     int longest;  // of its items, in tiles
     int items;
     int first_item;
-    uint16_t slots;
-    uint16_t first_slot;
+    int slots;  // its own, and once the runs are sorted those before it
   };
 
   // Of a work item.
@@ -76,24 +84,32 @@ class Scheduler {
 
   Run runs[kRuns];
   int items;
-  int limit;          // of a KV split's tiles
+  int slots;
+  Splitting splitting;
   int run_sequences;  // run_length, for which the warp that claims has no register
   Load loads[kRunWarps];
-  Splitting<C> trials[Splitting<C>::kTrials];
+  Trial<C> trials[Trial<C>::kCount];
 
   __device__ static int run_length(const auto& p) { return ceil_div(uint32_t(p.sequences), kRuns); }
+
+  __device__ static int splits_of(const auto& p, const Splitting& splitting, int sequence,
+                                  const Demand<C>& demand) {
+    if (C::kForDrafts && p.fixed_splits) return demand.fixed_splits(p);
+    return demand.splits(splitting.limit_of(sequence));
+  }
 
   __device__ static void for_each_of_run(const auto& p, auto visit) {
     const int first = threadIdx.x * run_length(p), end = min(first + run_length(p), p.sequences);
 #pragma unroll 1
-    for (int index = first; index < end; ++index) visit(Demand<C>::of(p, Sequence::read(p, index)));
+    for (int index = first; index < end; ++index)
+      visit(index, Demand<C>::of(p, Sequence::read(p, index)));
   }
 
   __device__ Load measure(const auto& p) {
     const int warp = uniform_warp();
     if (warp < kRunWarps) {
       Load own{};
-      for_each_of_run(p, [&](const Demand<C>& demand) {
+      for_each_of_run(p, [&](int, const Demand<C>& demand) {
         const float items = __fdividef(demand.items(p, 1), gridDim.x);
         own = {own.share + items * demand.mean, own.ceiling + items * demand.longest,
                max(own.longest, demand.longest)};
@@ -110,35 +126,38 @@ class Scheduler {
     return all;
   }
 
-  __device__ int choose_limit(const auto& p) {
-    if (p.slots == 0) return kNeverSplit;
+  __device__ Splitting choose_splitting(const auto& p) {
+    if (p.slots == 0 || (C::kForDrafts && p.fixed_splits)) return Splitting::none();
     const Load load = measure(p);
-    if (!Splitting<C>::may_pay(load)) return kNeverSplit;
+    if (!Trial<C>::may_pay(load)) return Splitting::none();
 
 #pragma unroll 1
-    for (int nth = uniform_warp(); nth < Splitting<C>::kTrials; nth += C::kThreads / kLanes) {
-      const auto trial = Splitting<C>::trial(p, nth, load);
+    for (int nth = uniform_warp(); nth < Trial<C>::kCount; nth += C::kThreads / kLanes) {
+      const auto trial = Trial<C>::run(p, nth, load);
       if (lane() == 0) trials[nth] = trial;
     }
     __syncthreads();
-    Splitting<C> best = trials[0];
-#pragma unroll
-    for (const auto& trial : trials) best = trial.time < best.time ? trial : best;
-    return best.limit;
+    // Times are positive, so they compare as their bits do. Of equal ones the first wins.
+    const uint32_t time = __float_as_uint(trials[min(lane(), Trial<C>::kCount - 1)].time);
+    const uint32_t best = __ballot_sync(kAllLanes, time == __reduce_min_sync(kAllLanes, time));
+    return trials[__ffs(best) - 1].splitting;
   }
 
-  __device__ void place_own_run(const auto& p, int chosen_limit) {
+  // Returns the slots of the runs before it.
+  __device__ int place_own_run(const auto& p, const Splitting& chosen) {
     Run& own = runs[threadIdx.x];
-    int all_items = 0, items_before = 0, slots_before = 0;
+    int all_items = 0, all_slots = 0, items_before = 0, slots_before = 0;
 #pragma unroll 4
     for (int index = 0; index < min(p.sequences, kRuns); ++index) {
       const Run& other = runs[index];
-      all_items += other.items;
-      if (other.longest + (index < threadIdx.x) > own.longest) items_before += other.items;
-      if (index < threadIdx.x) slots_before += other.slots;
+      all_items += other.items, all_slots += other.slots;
+      if (other.longest + (index < threadIdx.x) > own.longest)
+        items_before += other.items, slots_before += other.slots;
     }
-    own.first_item = items_before, own.first_slot = slots_before;
-    if (threadIdx.x == 0) items = all_items, limit = chosen_limit, run_sequences = run_length(p);
+    own.first_item = items_before;
+    if (threadIdx.x == 0)
+      items = all_items, slots = all_slots, splitting = chosen, run_sequences = run_length(p);
+    return slots_before;
   }
 
   // Moves on from a run's first sequence to the one that has the item. Each lane takes one.
@@ -150,8 +169,8 @@ class Scheduler {
     while (true) {
       const int index = from.sequence + lane();
       const auto demand = Demand<C>::of(p, Sequence::read(p, min(index, p.sequences - 1)));
-      const int items = demand.items(p, demand.splits(limit)),
-                slots = demand.slots(p, demand.splits(limit));
+      const int splits = splits_of(p, splitting, index, demand);
+      const int items = demand.items(p, splits), slots = demand.slots(p, splits);
       const Place next{index + 1, from.nth - sum_through_lane(items),
                        from.first_slot + sum_through_lane(slots)};
       if (const uint32_t passed = __ballot_sync(kAllLanes, next.nth < 0)) {
@@ -166,7 +185,7 @@ class Scheduler {
   // come first.
   __device__ WorkItem item_of(const auto& p, const Sequence& sequence, const Place& place) const {
     const auto demand = Demand<C>::of(p, sequence);
-    const int splits = demand.splits(limit), first_slot = place.first_slot;
+    const int splits = splits_of(p, splitting, sequence.index, demand);
     const uint32_t to_come = demand.items(p, splits) - 1 - place.nth;
     const uint32_t head_items = demand.row_tiles * splits;
     const uint32_t section_heads = min(ceil_div(2 * gridDim.x, head_items), p.kv_heads);
@@ -181,7 +200,7 @@ class Scheduler {
       return sequence.seen_by(p, Row::at(p, sequence, 0, row).query);
     };
     Span first = seen_by_row(first_row), last = seen_by_row(first_row + C::kRows - 1);
-    if (C::kHasTrees && p.draft_mask) {  // any draft may see any other
+    if (C::kForDrafts && p.draft_mask) {  // any draft may see any other
       first = {sequence.begin, sequence.position(0)};
       last = sequence.seen_by(p, sequence.queries - 1);
     }
@@ -198,8 +217,9 @@ class Scheduler {
         .plain_tiles = {ceil_div(last.begin, C::kTokens), first.end / C::kTokens},
         .splits = splits,
         .split = split,
-        .first_slot = first_slot + (kv_head * demand.row_tiles + row_tile) * splits * demand.warps,
-        .split_slots = demand.warps};
+        .first_slot = place.first_slot + (kv_head * demand.warps + row_tile * C::kWarps) * splits,
+        .split_slots = min(demand.warps - row_tile * C::kWarps, C::kWarps),
+        .all_slots = slots};
   }
 };
 
@@ -207,21 +227,22 @@ class Scheduler {
 template <class C>
 __device__ WorkItem next_item(const auto& p, const Scheduler<C>& scheduler, bool is_first,
                               const WorkItem& previous) {
-  int number = blockIdx.x;
-  if (!is_first) number = __shfl_sync(kAllLanes, lane() == 0 ? scheduler.claim(p) : 0, 0);
-  WorkItem item = scheduler.item(p, number);
-  item.knows_pages = !is_first && item.sequence.index == previous.sequence.index;
-  item.has_bad_page = item.knows_pages && previous.has_bad_page;
+  WorkItem item = scheduler.item(p, scheduler.claim(p, is_first));
+  item.is_checked = !is_first && item.sequence.index == previous.sequence.index;
+  item.has_fault = item.is_checked && previous.has_fault;
   return item;
 }
 
-// Makes an item invalid if its sequence has a bad page that only other items read. For one warp,
-// before the item's epilogue and before the next item is claimed.
+// Makes an item invalid for a fault of its sequence that it does not meet itself: a bad page that
+// only other items read, or a new token without angles. For one warp, before the item's epilogue
+// and before the next item is claimed.
 template <class C>
-__device__ void check_other_pages(const auto& p, WorkItem& item) {
-  const bool is_bad = warp_uniform(item.knows_pages) ? warp_uniform(item.has_bad_page)
-                                                     : has_bad_page_elsewhere<C>(p, item.sequence);
-  if (is_bad && lane() == 0) item.has_bad_page = true, atomicOr(&item.sequence.is_invalid, 1);
+__device__ void check_sequence(const auto& p, WorkItem& item) {
+  const bool is_bad = warp_uniform(item.is_checked)
+                          ? warp_uniform(item.has_fault)
+                          : has_bad_page_elsewhere<C>(p, item.sequence) ||
+                                (C::kForDrafts && p.rope_cos && lacks_angles(p, item.sequence));
+  if (is_bad && lane() == 0) item.has_fault = true, atomicOr(&item.sequence.is_invalid, 1);
   __syncwarp();
 }
 

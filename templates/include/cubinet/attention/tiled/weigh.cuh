@@ -56,14 +56,6 @@ class ScoreRules {
     return (p.softcap != 0) | !(scale > 0);
   }
 
-  __device__ static auto tree(const auto& p, const Sequence& sequence) {
-    auto read_word = [&](int draft, int word) {
-      return p
-          .draft_mask[sequence.offset(draft, p.mask_sequence_stride, p.mask_query_stride) + word];
-    };
-    return DraftTree<decltype(read_word)>{sequence.queries, read_word};
-  }
-
   __device__ void to_logits(const auto& p, float factor, Scores<C>& scores) const {
     const Softcap cap(p.softcap);
 #pragma unroll
@@ -77,7 +69,7 @@ class ScoreRules {
 
   __device__ static void hide_unseen(const auto& p, const WorkItem& item, int warp, int first_token,
                                      bool has_gaps, auto present, Scores<C>& scores) {
-    const bool is_tree = C::kHasTrees && p.draft_mask;
+    const bool is_tree = C::kForDrafts && p.draft_mask;
     uint32_t tree_words[2] = {};
     if (is_tree) find_tree_words(p, item, warp, first_token, tree_words);
     auto seen_by = [&](int r) {
@@ -107,9 +99,9 @@ class ScoreRules {
   // Each of a row's four lanes gets one word of its mask.
   __device__ static void find_tree_words(const auto& p, const WorkItem& item, int warp,
                                          int first_token, uint32_t (&words)[2]) {
-    static_assert(!C::kHasTrees || C::kMaskWords <= 4);
+    static_assert(!C::kForDrafts || C::kMaskWords <= 4);
     const Sequence& sequence = item.sequence;
-    const auto drafts = tree(p, sequence);
+    const auto drafts = sequence.tree(p);
 #pragma unroll 1
     for (int r = 0; r < 2; ++r) {
       const int query = item.row(p, own_row(warp, r)).query;
