@@ -44,7 +44,6 @@ def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
         "plain": plain,
         "no LSE": replace(plain, lse=False),
         "16 heads a group": replace(plain, q_heads=16, kv_heads=1, scale=0.05),
-        "29 heads a group": replace(plain, q_heads=29, kv_heads=1),
         "37 heads a group": replace(plain, q_heads=37, kv_heads=1),
         "window and left padding": replace(
             plain, window=50, starts=tuple(length // 2 for length in plain.lengths)
@@ -63,6 +62,9 @@ def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
             given_positions=True,
         ),
     }
+    cases["batch invariance of a large group, with rotation"] = replace(
+        cases["rotation"], q_heads=37, kv_heads=1, batch_invariant=True
+    )
     if plain.page_size:
         cases["masked pages and a V table"] = replace(plain, masked_pages=True, v_page_table=True)
     if axes["mode"] == "draft":

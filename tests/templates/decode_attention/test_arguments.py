@@ -259,7 +259,7 @@ def test_new_sizes_need_no_new_plan_and_launch_as_one_would(attend, call):
 
 def test_a_parameter_that_the_plan_forgets_is_an_error(attend, cubinet, monkeypatch):
     plan = sys.modules[f"{cubinet.__name__}._ops.decode_attention.plan"]
-    monkeypatch.setattr(plan, "_rotation", lambda call: {})
+    monkeypatch.setattr(plan, "rotary_parameters", lambda call: {})
     with pytest.raises(cubinet.ArgumentError, match="disagree about cos_stride"):
         attend("plain")
 

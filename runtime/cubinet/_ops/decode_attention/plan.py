@@ -106,10 +106,10 @@ def _wants_tall_tiles(call: Call, problem: Problem, others: Mapping[str, Facts])
     write FP8. With batch_invariant the kernel must not depend on the number of drafts."""
     if call.dtype("out") == "fp8_e4m3":
         return False
-    if problem.is_invariant:
-        return problem.mode == "draft" or bool(problem.group > _INVARIANT_GROUP)
+    if problem.mode != "draft":
+        return problem.is_invariant and bool(problem.group > _INVARIANT_GROUP)
     rows = problem.group * problem.max_queries
-    return bool(rows > max(facts["rows"] for facts in others.values()))
+    return problem.is_invariant or bool(rows > max(facts["rows"] for facts in others.values()))
 
 
 def _options_used(call: Call, metadata: Mapping[str, int]) -> OptionLevel:
