@@ -106,10 +106,12 @@ class Consumer {
   }
 
   // Whether this warpgroup has no rows, and leaves out its products. A sequence's last tile of rows
-  // must not run ahead of its others, with which it shares K and V in L2. So it skips only where
-  // the producers widen the tiles, and compete for instructions.
+  // must not run far ahead of its others, with which it shares K and V in L2. So it skips only in a
+  // short item, or where the producers widen the tiles and compete for instructions.
   __device__ bool skips(const auto& p, const WorkItem& item) const {
-    const int first_row = (C::kWidens ? item.first_row : 0) + 64 * group();
+    constexpr int kShortTiles = ceil_div(1024, C::kTokens);
+    const bool may_lead = C::kWidens || item.end_tile - item.first_tile <= kShortTiles;
+    const int first_row = (may_lead ? item.first_row : 0) + 64 * group();
     return warp_uniform(first_row >= item.sequence.rows(p));
   }
 
