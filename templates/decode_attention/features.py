@@ -62,6 +62,9 @@ def feature_cases(axes: Mapping[str, Any]) -> dict[str, Case]:
             given_positions=True,
         ),
     }
+    cases["batch invariance of a large group, with rotation"] = replace(
+        cases["rotation"], q_heads=37, kv_heads=1, batch_invariant=True
+    )
     if plain.page_size:
         cases["masked pages and a V table"] = replace(plain, masked_pages=True, v_page_table=True)
     if axes["mode"] == "draft":

@@ -33,6 +33,9 @@ def arguments(lengths=(40,) * 6, **fields):
         ({"q_heads": 34}, "attend_32"),
         ({"q_heads": 80}, "attend_32"),
         ({"q_heads": 80, **APPEND}, "attend_32"),
+        ({"batch_invariant": True, "q_heads": 32}, "attend_16"),
+        ({"batch_invariant": True, "q_heads": 34}, "attend_tall"),
+        ({"batch_invariant": True, "q_heads": 34, "fp8_out": True}, "attend_32"),
     ],
     ids=str,
 )
@@ -70,9 +73,11 @@ def test_lengths_that_shared_memory_cannot_hold_take_the_general_kernel(kernel_o
         ({"q_len": 2, "q_heads": 34}, "attend_tall"),
         ({"q_len": 9, "draft_counts": (1,) * 6}, "attend_tall"),
         ({"q_len": 40, "mask": "tree", "window": 9, "sinks": True}, "attend_tall"),
-        ({"q_len": 40, "append": True}, "attend_32"),
+        ({"q_len": 40, "append": True}, "attend_tall"),
         ({"q_len": 40, "fp8_out": True}, "attend_32"),
-        ({"q_len": 40, "batch_invariant": True}, "attend_16"),
+        ({"q_len": 40, "batch_invariant": True}, "attend_tall"),
+        ({"q_len": 2, "batch_invariant": True}, "attend_tall"),
+        ({"q_len": 40, "batch_invariant": True, "fp8_out": True}, "attend_16"),
     ],
     ids=str,
 )
