@@ -13,12 +13,10 @@ namespace cubinet::gated_delta_scan {
 using recurrent::Range;
 using recurrent::StateRows;
 
-// The same parameters, for code that runs once a work item. The compiler would otherwise work out
-// all that follows from them before the first item, and keep it in registers throughout.
+// The same parameters, for code that runs once a work item.
 __device__ __forceinline__ Params unhoisted(Params p) {
-  auto hide = [](auto&... numbers) { ((numbers = opaque(numbers)), ...); };
-  hide(p.sequences, p.length, p.tokens, p.value_heads, p.group_heads);
-  hide(p.ranges, p.range_tokens, p.range_rows, p.cuts, p.teams, p.team_heads);
+  unhoist(p.sequences, p.length, p.tokens, p.value_heads, p.group_heads);
+  unhoist(p.ranges, p.range_tokens, p.range_rows, p.cuts, p.teams, p.team_heads);
   return p;
 }
 

@@ -11,12 +11,10 @@
 
 namespace cubinet::latent {
 
-// Whatever the compiler derives from these parameters ahead of the loop over ranges takes a
-// register in every main loop, just in case there is a second range. From a copy it derives anew.
-__device__ __forceinline__ Params opaque_copy(Params p) {
-  auto hide = [](auto&... numbers) { ((numbers = opaque(numbers)), ...); };
-  hide(p.sequences, p.max_queries, p.heads, p.capacity, p.page_size, p.slot_rows);
-  hide(p.is_sparse, p.is_read_once, p.invariant_splits, p.box_tokens);
+// The same parameters, for code that runs once a range.
+__device__ __forceinline__ Params unhoisted(Params p) {
+  unhoist(p.sequences, p.max_queries, p.heads, p.capacity, p.page_size, p.slot_rows);
+  unhoist(p.is_sparse, p.is_read_once, p.invariant_splits, p.box_tokens);
   p.cu_q_lens = opaque_pointer(p.cu_q_lens);
   return p;
 }
@@ -36,9 +34,9 @@ __device__ void attend(const Params& p) {
       pipeline.claim = claim_range(&scratch_header(p).claims[blockIdx.y]);
     }
     if (!is_first && !C::share_claim(pipeline)) break;
-    pipeline.scheduler.measure(Batch<C>{opaque_copy(p)}, opaque(threadIdx.x));
+    pipeline.scheduler.measure(Batch<C>{unhoisted(p)}, opaque(threadIdx.x));
     if (!C::share_claim(pipeline)) break;
-    C::attend_range(opaque_copy(p), smem);
+    C::attend_range(unhoisted(p), smem);
   }
   allow_next_kernel();
 

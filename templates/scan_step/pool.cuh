@@ -29,7 +29,7 @@ __device__ __forceinline__ StatePart<Config> load_row(const Params& p,
   with_pool_type<Config>(p, [&]<class T>(T) {
     using Part = RowPart<Config, T>;
     const T* first = at.template state<T>(p, slot, i);
-    const Part stored = Config::kWritesMost ? Part::load_once(first) : Part::load(first);
+    const Part stored = Part::template load</*EvictFirst=*/Config::kWritesMost>(first);
     if constexpr (is_same<T, typename Config::Stored>) {
       part = stored;
     } else {

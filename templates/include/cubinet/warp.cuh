@@ -27,6 +27,14 @@ __device__ __forceinline__ T* opaque_pointer(T* pointer) {
   return pointer;
 }
 
+// Makes some members of a copy of the kernel's parameters opaque, for code that runs once a work
+// item. The compiler would otherwise work out all that follows from them before the first item, and
+// keep it in registers throughout.
+template <class... Numbers>
+__device__ __forceinline__ void unhoist(Numbers&... numbers) {
+  ((numbers = opaque(numbers)), ...);
+}
+
 __device__ __forceinline__ int lane() { return opaque(threadIdx.x) & (kLanes - 1); }
 
 // Returns `value`, which must be the same in all lanes, in a form that ptxas knows to be uniform.

@@ -92,21 +92,18 @@ struct RowPart {
 
   Vector vectors[kVectors];
 
+  // With EvictFirst, what has been read leaves L2 to what is written.
+  template <bool EvictFirst = false>
   __device__ __forceinline__ static RowPart load(const T* first) {
     RowPart part;
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
-      part.vectors[i] = *reinterpret_cast<const Vector*>(first + i * kVectorStride);
-    }
-    return part;
-  }
-
-  // Evict-first, so that what has been read leaves L2 to what is written.
-  __device__ __forceinline__ static RowPart load_once(const T* first) {
-    RowPart part;
-#pragma unroll
-    for (int i = 0; i < kVectors; ++i) {
-      part.vectors[i] = __ldcs(reinterpret_cast<const Vector*>(first + i * kVectorStride));
+      const auto* vector = reinterpret_cast<const Vector*>(first + i * kVectorStride);
+      if constexpr (EvictFirst) {
+        part.vectors[i] = __ldcs(vector);
+      } else {
+        part.vectors[i] = *vector;
+      }
     }
     return part;
   }
