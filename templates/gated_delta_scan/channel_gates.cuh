@@ -1,5 +1,5 @@
-// Reads a chunk's decays by key channel, 16 channels at a time, as the lanes hold the keys. Shared
-// memory has no room for them, so they come straight from L2, one group of tokens ahead.
+// Reads a chunk's log decays by key channel, 16 channels at a time. Shared memory has no room for
+// them, so they come straight from L2, each 16 while the last are in use.
 #pragma once
 
 #include <cubinet/prefetch.cuh>
@@ -8,45 +8,16 @@
 
 namespace cubinet::gated_delta_scan {
 
-// A number for each of the lane's four channels out of 16: two neighbours, and two 8 further on.
-struct Channels {
-  float values[4];
+// The base-2 logarithms of 16 channels' decays. A lane has two neighbouring channels, and in each
+// group two neighbouring tokens. That is how mma.sync takes a right operand to sum over tokens.
+struct ChannelLogs {
+  static constexpr int kTokens = 2 * kGroups;
 
-  template <class ValueOf>
-  __device__ static Channels of(ValueOf value_of) {
-    return {value_of(0), value_of(1), value_of(2), value_of(3)};
-  }
-  __device__ static Channels widen(uint32_t first, uint32_t second) {
-    const float2 low = unpack<Value>(first), high = unpack<Value>(second);
-    return {low.x, low.y, high.x, high.y};
-  }
-  __device__ Channels operator*(const Channels& other) const {
-    return of([&](int i) { return values[i] * other.values[i]; });
-  }
-  template <class T = Value>
-  __device__ uint32_t rounded(int pair) const {
-    return pack<T>(values[2 * pair], values[2 * pair + 1]);
-  }
-};
+  float2 of_token[kTokens];
 
-// The same as loaded: two pairs of fp32, or of 16-bit values in each x alone.
-struct RawChannels {
-  uint2 pairs[2]{};
-
-  __device__ void load(const char* first, bool is_fp32) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (is_fp32) pairs[i] = *reinterpret_cast<const uint2*>(first + 32 * i);
-      if (!is_fp32) pairs[i].x = *reinterpret_cast<const uint32_t*>(first + 16 * i);
-    }
-  }
-
-  __device__ Channels value(bool is_fp32) const {
-    const Channels narrow = Channels::widen(pairs[0].x, pairs[1].x);
-    return Channels::of([&](int c) {
-      return is_fp32 ? __uint_as_float(c % 2 ? pairs[c / 2].y : pairs[c / 2].x) : narrow.values[c];
-    });
-  }
+  __device__ static int token(int index) { return index / 2 * 8 + index % 2 + block_column(); }
+  // In this order, such sums come out in the lanes that have the same channels of the keys.
+  __device__ static int first_channel() { return block_row() / 2 * 2 + block_row() % 2 * 8; }
 };
 
 class ChannelGates {
@@ -59,65 +30,88 @@ class ChannelGates {
     for (int byte = 0; byte < bytes; byte += 128) prefetch_l2(row + byte);
   }
 
-  __device__ ChannelGates(const Params& p, const Chunk& chunk, const int& head)
+  // The logarithms will be multiplied by `zoom`.
+  __device__ ChannelGates(const Params& p, const Chunk& chunk, int head, float zoom = 1)
       : p(p),
-        head(head),
-        tokens(chunk.scanned_tokens - block_row()),
-        first_g(g_index(p, chunk, head, block_row()) + block_column()),
-        rate(gates_of(p).rate(Scalars{p.A_log, p.A_log_is_fp32}[head])) {
-    load(0, 0);
-  }
-
-  // Call this before the groups of each 16 channels.
-  __device__ void load_bias(int channel) {
-    const int64_t index = head * p.dt_bias_head_stride;
-    if (p.dt_bias_channel_stride) {
-      const bool is_fp32 = opaque(p.dt_bias_is_fp32);
-      RawChannels raw;
-      raw.load(address(p.dt_bias, is_fp32, index + opaque(channel) + block_column()), is_fp32);
-      bias = raw.value(is_fp32);
-    } else {
-      const float same = Scalars{p.dt_bias, p.dt_bias_is_fp32}[index];
-      bias = {same, same, same, same};
+        tokens(warp_uniform(chunk.scanned_tokens)),
+        rate(zoom * gates_of(p).rate(Scalars{p.A_log, p.A_log_is_fp32}[head])) {
+    const int channel = ChannelLogs::first_channel();
+    const int64_t first_bias = head * p.dt_bias_head_stride;
+    next_g = address(p.g, p.g_is_fp32, g_index(p, chunk, head, block_column()) + channel);
+    next_bias = address(p.dt_bias, p.dt_bias_is_fp32, first_bias + channel);
+    if (!p.dt_bias_channel_stride) {
+      bias.x = bias.y = Scalars{p.dt_bias, p.dt_bias_is_fp32}[first_bias];
     }
+    load_next();
   }
 
-  // The decays of the lane's token in a group. Groups are taken in order, and so are channels.
-  __device__ Channels take(int group, int channel) {
-    const Channels logs = take_log2(group, channel);
-    return Channels::of([&](int c) { return exp2_approx(logs.values[c]); });
-  }
-
-  // Or else their logarithms.
-  __device__ Channels take_log2(int group, int channel) {
-    Channels g = raw_g.value(p.g_is_fp32);
-    group + 1 < kGroups ? load(group + 1, channel) : load(0, (channel + 16) % kKeyDim);
-    const float own_rate = 8 * group < tokens ? rate : 0;
+  // Those from `channel` on. Channels are taken in order. Tokens past the chunk's end get zeros.
+  __device__ ChannelLogs take(int channel) {
+    if (!p.g_is_fp32) {
+#pragma unroll
+      for (float2& two : g.of_token) two = widened(two);
+    }
+    ChannelLogs logs;
     auto finish = [&](recurrent::DeltaGates gates) {
-      g = Channels::of(
-          [&](int c) { return gates.log2_decay(g.values[c], own_rate, bias.values[c]); });
+      const float2 biases = p.dt_bias_channel_stride && !p.dt_bias_is_fp32 ? widened(bias) : bias;
+#pragma unroll
+      for (int i = 0; i < ChannelLogs::kTokens; ++i) {
+        logs.of_token[i] = {gates.log2_decay(g.of_token[i].x, rate, biases.x),
+                            gates.log2_decay(g.of_token[i].y, rate, biases.y)};
+      }
     };
     p.A_log ? finish({.g_is_raw = true}) : finish({.g_is_raw = false});  // to skip the softplus
-    return g;
+    if (tokens < kChunk) {
+#pragma unroll
+      for (int i = 0; i < ChannelLogs::kTokens; ++i) {
+        if (ChannelLogs::token(i) >= tokens) logs.of_token[i] = {};
+      }
+    }
+    if (channel + 16 < kKeyDim) load_next();
+    return logs;
   }
 
  private:
   const Params& p;
-  const int& head;   // in shared memory, to spare the registers of what follows from it
-  const int tokens;  // of the chunk, from the lane's first on
-  const int64_t first_g;
+  const int tokens;  // of the chunk
   const float rate;
-  RawChannels raw_g;
-  Channels bias;
+  const char *next_g, *next_bias;
+  // As they were loaded: two values in fp32, or the bits of two 16-bit ones in x.
+  ChannelLogs g{};
+  float2 bias{};
 
   __device__ static const char* address(const void* array, bool is_fp32, int64_t index) {
     return static_cast<const char*>(array) + (index << (is_fp32 ? 2 : 1));
   }
 
-  __device__ void load(int group, int channel) {
-    const int64_t index = first_g + opaque(channel) + 8 * group * p.g_token_stride;
-    raw_g = {};
-    if (8 * group < tokens) raw_g.load(address(p.g, p.g_is_fp32, index), p.g_is_fp32);
+  __device__ static float2 widened(float2 loaded) {
+    return unpack<Value>(__float_as_uint(loaded.x));
+  }
+
+  __device__ static void load(float2& to, const char* from, bool is_fp32) {
+    __builtin_assume(__isGlobal(from));
+    if (is_fp32) to = *reinterpret_cast<const float2*>(from);
+    if (!is_fp32) to.x = *reinterpret_cast<const float*>(from);
+  }
+
+  __device__ void load_next() {
+    auto load_g = [&](bool is_whole, bool is_fp32) {
+      const int64_t stride = p.g_token_stride * (is_fp32 ? 4 : 2);
+      const char* from = next_g;
+#pragma unroll
+      for (int i = 0; i < ChannelLogs::kTokens; ++i) {
+        from = opaque_pointer(from);
+        if (is_whole || ChannelLogs::token(i) < tokens) load(g.of_token[i], from, is_fp32);
+        from += i % 2 ? 7 * stride : stride;
+      }
+      next_g = address(next_g, is_fp32, 16);
+    };
+    auto load_as = [&](bool is_whole) {
+      p.g_is_fp32 ? load_g(is_whole, true) : load_g(is_whole, false);
+    };
+    tokens < kChunk ? load_as(false) : load_as(true);  // without predicates, the loads do not wait
+    if (p.dt_bias_channel_stride) load(bias, next_bias, p.dt_bias_is_fp32);
+    next_bias = address(next_bias, p.dt_bias_is_fp32, 16);
   }
 };
 

@@ -24,10 +24,10 @@ constexpr int kRoundedColumns = !kIsHopper ? 16 : kKeyDim <= 128 ? kKeyDim : 64;
 // The same where their low parts are kept too.
 constexpr int kSplitColumns = kIsHopper ? 32 : 16;
 
-// mma.sync has all its operands in registers, and ptxas loads them as far ahead as it can, until
-// it has none to spare. It moves no load across this.
-__device__ __forceinline__ void hold_back_loads() {
-  if constexpr (!kIsHopper) __syncwarp();
+// mma.sync has all its operands in registers, and ptxas loads and rounds them as far ahead as it
+// can, until it has none to spare. It moves nothing across this.
+__device__ __forceinline__ void hold_back_operands() {
+  if constexpr (!kIsHopper) schedule_fence();
 }
 
 // A warp's 16 rows of a result that has a column for each token.
@@ -72,9 +72,9 @@ struct TokenOperand {
       add(steps[i].high, triangle.high, accumulate || i > 0);
       if constexpr (Refined) {
         add(steps[i].low, triangle.high, true);
-        hold_back_loads();
+        hold_back_operands();
         add(steps[i].high, triangle.low, true);
-        hold_back_loads();
+        hold_back_operands();
       }
     }
     commit_products();
@@ -90,7 +90,7 @@ struct TokenOperand {
         recurrent::multiply_rows<Value, UpdateKeyTile>(state.values, part, keys_smem, 16 * i);
       };
       add(steps[i].high);
-      if constexpr (Refined) hold_back_loads(), add(steps[i].low), hold_back_loads();
+      if constexpr (Refined) hold_back_operands(), add(steps[i].low), hold_back_operands();
     }
     commit_products();
   }
@@ -116,6 +116,7 @@ __device__ __forceinline__ void read_state(float (&reads)[Count], const State& s
 #pragma unroll
   for (int first = 0; first < kKeyDim; first += 16 * kSteps) {
     if (first > 0) wait_products<0>(reads);
+    if (first > 0 && first % (Precise ? 16 : 64) == 0) hold_back_operands();
     uint32_t high[kSteps][4], low[kSteps][4];
 #pragma unroll
     for (int i = 0; i < 4 * kSteps; ++i) {
@@ -128,7 +129,10 @@ __device__ __forceinline__ void read_state(float (&reads)[Count], const State& s
     for (int i = 0; i < kSteps; ++i) {
       const int k = first + 16 * i;
       recurrent::multiply<Value, KeyQueryTile>(reads, high[i], tile_smem, k, k > 0);
-      if (Precise) recurrent::multiply<Value, KeyQueryTile>(reads, low[i], tile_smem, k, true);
+      if constexpr (Precise) {
+        hold_back_operands();
+        recurrent::multiply<Value, KeyQueryTile>(reads, low[i], tile_smem, k, true);
+      }
     }
     commit_products();
   }
@@ -184,17 +188,20 @@ __device__ __forceinline__ void scan_chunk(State& state, StageTiles& tiles, cons
   ByToken& recalled = *reinterpret_cast<ByToken*>(reads);
   ByToken& outputs = reinterpret_cast<ByToken*>(reads)[HasOutputs];
   read_state</*Precise=*/ChunkMode == kPrecise>(reads, state, tiles);
+  hold_back_operands();
   ValueRows values;
   if (HasOutputs || has_values) values.load(tiles, warp);
   const LaneFactors recall(info.recall);
   if constexpr (kIsHopper) decay_state(state, info);  // while the products run
   wait_products<0>(reads, state.values);
+  if constexpr (kIsHopper && kDecaysByChannel) schedule_fence();  // the decays took registers
 
   ByToken residuals, writes{};
 #pragma unroll
   for (int i = 0; i < kChunk / 2; ++i) residuals[i] = values[i] - recalled[i] * recall[i];
-  if (ChunkMode != kPlain) hold_back_loads();
+  if (ChunkMode != kPlain) hold_back_operands();
   Rounded(residuals).times(tiles.inverse, writes, /*accumulate=*/false);
+  hold_back_operands();
   if constexpr (HasOutputs) LaneFactors(info.output).apply(outputs);
   const LaneFactors update(info.update);
   wait_products<0>(writes);
@@ -202,13 +209,14 @@ __device__ __forceinline__ void scan_chunk(State& state, StageTiles& tiles, cons
   if constexpr (HasOutputs) {
     Rounded(writes).times(tiles.scores, outputs, /*accumulate=*/true);
   }
-  if constexpr (!kIsHopper) {  // here it has the most registers for its factors
-    hold_back_loads();
+  if constexpr (!kIsHopper) {  // with the outputs gone, there are registers for the factors
+    if constexpr (HasOutputs) ValueRows::store(tiles, warp, outputs);
+    hold_back_operands();
     decay_state(state, info);
   }
   update.apply(writes);
   Rounded(writes).add_to(state, tiles);
-  if constexpr (HasOutputs) {
+  if constexpr (HasOutputs && kIsHopper) {
     wait_products<1>(outputs);
     ValueRows::store(tiles, warp, outputs);
   }

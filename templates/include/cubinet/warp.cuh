@@ -35,6 +35,11 @@ __device__ __forceinline__ void unhoist(Numbers&... numbers) {
   ((numbers = opaque(numbers)), ...);
 }
 
+// ptxas moves no instruction across this. Left to itself it starts work as early as it has
+// registers for, and now and then misjudges by a few and spills. The instruction signals an empty
+// set of profiling events, and so does nothing.
+__device__ __forceinline__ void schedule_fence() { asm volatile("pmevent.mask 0;" ::: "memory"); }
+
 __device__ __forceinline__ int lane() { return opaque(threadIdx.x) & (kLanes - 1); }
 
 // Returns `value`, which must be the same in all lanes, in a form that ptxas knows to be uniform.

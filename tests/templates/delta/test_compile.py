@@ -26,11 +26,15 @@ SLOW = [
     ("sm_100", "nvcc", (64, 128, "bf16", "channel")),
 ]
 SAMPLE = [*QUICK, *(pytest.param(*row, marks=pytest.mark.slow) for row in SLOW)]
-
-
-def most_spilled_bytes(variant):
-    """Of the scan. Other compilers and targets may spill a few words, but no accumulator."""
-    return 0 if variant.arch == "sm_90a" and variant.compiler.startswith("nvcc 13.") else 64
+# Those of the scan whose state warps or producers have the fewest registers to spare.
+TIGHTEST = [
+    (128, 128, "bf16", "head"),
+    (128, 128, "fp16", "channel"),
+    (256, 128, "fp16", "head"),
+    (64, 128, "bf16", "channel"),
+]
+PORTABLE_TARGETS = "sm_80", "sm_86", "sm_89", "sm_90-portable", "sm_100", "sm_120"
+every_compiler = pytest.mark.parametrize("compiler", ["nvcc", "nvrtc"])
 
 
 @pytest.mark.parametrize("family", VARIANTS)
@@ -53,16 +57,15 @@ def test_kernels_fit_and_use_the_hardware(
     listings = code_by_kernel(machine_code(folder / variant.path))
     for kernel in variant.kernels:
         code = listings[kernel.name]
+        assert kernel.spill_bytes == 0
         assert kernel.dependent_launch == ("ACQBULK" in code)
         if family == "gated_delta_scan":
             assert re.search(r"\bHGMMA\b" if target == "sm_90a" else r"\bHMMA\b", code)
             # Short of registers, ptxas waits after every wgmma, and only prints a note.
             assert 2 * code.count("WARPGROUP.DEPBAR") <= code.count("HGMMA")
-            assert kernel.spill_bytes <= most_spilled_bytes(variant)
             if "USETMAXREG" in code:  # a role would wait for ever for registers that are not there
                 assert kernel.registers == {384: 168, 512: 128}[kernel.threads]
         else:
-            assert kernel.spill_bytes == 0
             assert set(re.findall(r"\bSTG\.E(?:\.EF)?(\.128|\.64|\.U16|)", code)) == {
                 ".128",
                 ".U16",
@@ -70,9 +73,24 @@ def test_kernels_fit_and_use_the_hardware(
 
 
 @pytest.mark.slow
-def test_no_variant_of_the_scan_spills_on_hopper(build_variants):
+@every_compiler
+def test_no_variant_of_the_scan_spills_on_hopper(build_variants, compiler):
     declared = tomllib.loads((TEMPLATES / "gated_delta_scan" / "family.toml").read_text())["axes"]
     every = {name: axis["values"] for name, axis in declared.items()}
-    folder = build_variants("sm_90a", {"gated_delta_scan": [every]}, compiler="nvcc")
+    folder = build_variants("sm_90a", {"gated_delta_scan": [every]}, compiler=compiler)
     for variant in read_manifest(folder).variants:
-        assert variant.kernels[0].spill_bytes <= most_spilled_bytes(variant), variant.axes
+        assert variant.kernels[0].spill_bytes == 0, variant.axes
+
+
+@pytest.mark.slow
+@every_compiler
+@pytest.mark.parametrize("target", PORTABLE_TARGETS)
+def test_the_tightest_variants_of_the_scan_have_registers_to_spare(
+    build_variants, target, compiler
+):
+    """A kernel that takes all it may have is one small edit away from a spill."""
+    tightest = [dict(zip(AXES, values, strict=True)) for values in TIGHTEST]
+    folder = build_variants(target, {"gated_delta_scan": tightest}, compiler=compiler)
+    for variant in read_manifest(folder).variants:
+        (kernel,) = variant.kernels
+        assert kernel.registers < {256: 255, 384: 168}[kernel.threads], variant.axes

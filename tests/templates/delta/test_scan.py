@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.tensors import to_host
 
-from .device import Upload, as_one_projection, assert_right, check, scattered, written
+from .device import Upload, as_one_projection, assert_right, check, run, scattered, written
 from .family import FUSED, SCALARS, Case, cases, every_decay, every_form, every_variant, make_scan
 
 pytestmark = pytest.mark.gpu
@@ -130,6 +130,27 @@ def test_channels_that_forget_everything_beside_those_that_forget_nothing(scan):
     call = make_scan(Case((200,), decay="channel", initial="fp32"))
     call["g"][..., ::3], call["g"][..., 1::3] = -100, 0
     check(scan, call)
+
+
+@pytest.mark.parametrize("size", [1, 2.0**36])
+@pytest.mark.parametrize("remembering", range(8))
+def test_one_token_in_eight_remembers_and_the_others_forget_all(scan, remembering, size):
+    """That token's decay is split into the largest and the smallest factors that there can be."""
+    call = make_scan(Case((100,), decay="channel", normalize=True, likeness=0.5, initial="fp32"))
+    call["q"] *= size
+    call["k"] *= size
+    call["g"][:] = -np.inf
+    call["g"][:, remembering::8] = -0.1
+    check(scan, call)
+
+
+@every_decay
+def test_a_log_decay_of_nan_is_not_hidden(scan, decay):
+    call = make_scan(Case((100,), decay=decay))
+    call["g"].reshape(100, 4, -1)[45, 1, -1] = np.nan
+    out = run(scan, call)["out"].astype(np.float32)
+    assert np.isnan(out[0, 45:, 1]).all()
+    assert not np.isnan(out[0, :, [0, 2, 3]]).any()
 
 
 @every_decay

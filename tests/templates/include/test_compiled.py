@@ -16,7 +16,7 @@ from .matrices import FAMILIES, HEADERS
 TENSOR_COPIES = [f"{name}.{rank}D" for name in ("UTMALDG", "UTMASTG") for rank in range(1, 6)]
 LOADS = [f"LDSM.16.{order}88{count}" for order in ("M", "MT") for count in ("", ".2", ".4")]
 STORES = [name.replace("LDSM", "STSM") for name in LOADS]
-PRODUCTS = ["HMMA.16816.F32", "HMMA.16816.F32.BF16"]
+PRODUCTS = ["HMMA.16816.F32", "HMMA.16816.F32.BF16", "HMMA.1688.F32.TF32"]
 WIDTHS = [8, 16, 32, 64, 80, 96, 128, 192, 256]
 
 # A variant, instructions that it must hold, and parts of names that it must not.

@@ -47,6 +47,16 @@ def test_mma_accumulates(launcher, gpu_arch, name, dtype):
     assert_array_equal(acc, expected)
 
 
+def test_mma_tf32_accumulates_and_drops_the_lowest_bits(launcher, gpu_arch):
+    if gpu_arch == "sm_75":
+        pytest.skip("mma needs sm_80")
+    a, b, acc = small_integers((16, 8), (8, 8), (16, 8))
+    expected = acc + a @ b.T
+    a, b = ((operand.view(np.uint32) | 0x1FFF).view(np.float32) for operand in (a, b))
+    launcher("fragments")("multiply_tf32", a=a, b=b, acc=acc)
+    assert_array_equal(acc, expected)
+
+
 @pytest.mark.parametrize("width", [8, 16, 32, 64, 80, 96, 128, 192, 256])
 @pytest.mark.parametrize("swizzle", [32, 64, 128])
 @pytest.mark.parametrize(("name", "dtype"), [("fp16", np.float16), ("bf16", ml_dtypes.bfloat16)])

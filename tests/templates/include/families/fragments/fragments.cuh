@@ -85,3 +85,14 @@ __device__ void multiply(const uint32_t* a, const uint32_t* b, float* acc) {
   mma<T>(sums, {a[pair], a[pair + 64], a[pair + 4], a[pair + 68]}, {b[pair], b[pair + 4]});
   upper[0] = sums[0], upper[1] = sums[1], lower[0] = sums[2], lower[1] = sums[3];
 }
+
+// acc[16][8] += a[16][8] * transpose(b[8][8]).
+template <class T>
+__device__ void multiply_in_tf32(const T* a, const T* b, float* acc) {
+  const int lane = threadIdx.x, own = lane / 4 * 8 + lane % 4;
+  float* upper = acc + 2 * lane;
+  float* lower = upper + 64;
+  float sums[4] = {upper[0], upper[1], lower[0], lower[1]};
+  mma_tf32(sums, {a[own], a[own + 64], a[own + 4], a[own + 68]}, {b[own], b[own + 4]});
+  upper[0] = sums[0], upper[1] = sums[1], lower[0] = sums[2], lower[1] = sums[3];
+}
