@@ -24,20 +24,19 @@ class Decay {
  public:
   __device__ Decay(const Params& p, const Slice& slice) : p(p), slice(slice) {}
 
-  __device__ void load(const Chunk& chunk) const { ChannelGates::prefetch(p, chunk, slice.head); }
+  __device__ void load(const Chunk& chunk) const { ChannelGates(p, chunk, slice.head).prefetch(); }
 
   // As for a decay by head. It also decays the keys and queries from the chunk's start, in place.
   template <class Wait>
   __device__ Norms prepare(DotProducts& products, ChannelTiles& tiles, ChunkInfo& info,
                            const Chunk& chunk, float beta, Wait wait_for_keys) const {
-    ChannelGates gates(p, chunk, slice.head, DecayTerms::kZoom);
+    ChannelGates(p, chunk, slice.head).store_logs(tiles.end_keys, kLogZoom);
     const SumWeights weights;
     wait_for_keys();
     if (p.normalize_qk) square_queries(products, tiles);
 #pragma unroll 1
     for (int channel = 0; channel < kKeyDim; channel += 16) {
-      const DecayTerms terms(gates.take(channel));
-      add_channels(products, tiles, info, weights, terms, channel);
+      add_channels(products, tiles, info, weights, channel);
     }
     const Norms norms = products.norms(p);
     const Norms raised{norms.key, norms.query * kTf32Raise};
@@ -67,17 +66,7 @@ class Decay {
     __syncwarp();  // all have stored what is overwritten
     copier.start_key_and_query_loads(chunk);
     commit_copies();
-    ChannelGates gates(p, chunk, slice.head);
-#pragma unroll 1
-    for (int channel = 0; channel < kKeyDim; channel += 16) {
-      const ChannelLogs logs = gates.take(channel);
-#pragma unroll
-      for (int i = 0; i < ChannelLogs::kTokens; ++i) {
-        const int byte = 2 * (channel + ChannelLogs::first_channel());
-        *reinterpret_cast<uint32_t*>(tiles.end_keys + KeyTile::offset(logs.token(i), byte)) =
-            pack<f16>(logs.of_token[i].x, logs.of_token[i].y);
-      }
-    }
+    ChannelGates(p, chunk, slice.head).store_logs(tiles.end_keys, /*zoom=*/1);
     copier.finish_loads();
   }
 

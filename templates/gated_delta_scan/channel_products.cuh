@@ -8,6 +8,7 @@
 // overflow, and those are dropped.
 #pragma once
 
+#include "channel_gates.cuh"
 #include "channel_sums.cuh"
 
 namespace cubinet::gated_delta_scan {
@@ -83,22 +84,24 @@ __device__ __forceinline__ void add_to_block(float (&block)[4], const Channels& 
 }
 
 // Adds the 16 channels from `channel` on to all the blocks. It also decays them in the tiles: the
-// keys and queries from the chunk's start, in place, and the keys until its end.
+// keys and queries from the chunk's start, in place, and the keys until its end, in the place of
+// the logarithms.
 __device__ __forceinline__ void add_channels(DotProducts& products, ChannelTiles& tiles,
                                              ChunkInfo& info, const SumWeights& weights,
-                                             const DecayTerms& terms, int channel) {
+                                             int channel) {
+  const uint32_t logs_smem = SumWeights::address(tiles.end_keys, channel);
   const uint32_t vectors_smem = GroupVectors::address(tiles, channel);
   const GroupWriter<KeyQueryTile, kChunk> in_place(tiles.keys_and_queries, channel);
   DecayedSoFar decayed;
-  GroupSums next_sums = weights.sum(terms, 0);
+  GroupSums next_sums = weights.sum(logs_smem, 0);
   GroupVectors next_plain = GroupVectors::load(vectors_smem, 0);
 #pragma unroll
   for (int i = 0; i < kGroups; ++i) {
-    if (i > 0) schedule_fence();
+    if (i > 0 && !kIsHopper) schedule_fence();  // on Hopper, producers have registers to spare
     const GroupSums sums = next_sums;
     const GroupVectors plain = next_plain;
     __syncwarp();  // all have read what is overwritten
-    next_sums = weights.sum(terms, i + 1);
+    next_sums = weights.sum(logs_smem, i + 1);
     if (i + 1 < kGroups) next_plain = GroupVectors::load(vectors_smem, i + 1);
     decayed.step_to(i, sums);
 
@@ -114,6 +117,7 @@ __device__ __forceinline__ void add_channels(DotProducts& products, ChannelTiles
   }
 
   decayed.step_to(kGroups, next_sums);
+  __syncwarp();  // all have read the logarithms
   const GroupWriter<KeyTile, 8> at_end(tiles.end_keys, channel);
 #pragma unroll
   for (int i = 0; i < kGroups; i += 2) at_end.store(i, decayed.keys[i], decayed.keys[i + 1]);

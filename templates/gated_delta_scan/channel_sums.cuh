@@ -1,10 +1,11 @@
 // The decays of 16 channels within a chunk, as sums of their logarithms that the tensor cores make.
 //
 // All are measured from the middle of a group, which lies halfway through the decay of its token 4.
-// So at most 3.5 tokens' decays lie between a token and the middle of its group.
+// So at most 3.5 tokens' decays lie between a token and the middle of its group. At the least that
+// channel_gates.cuh allows, they make a factor of 2^84, which leaves the keys a range of 2^±42.
 #pragma once
 
-#include "channel_gates.cuh"
+#include "dot_products.cuh"
 
 namespace cubinet::gated_delta_scan {
 
@@ -32,34 +33,8 @@ struct Channels {
   }
 };
 
-// The terms of those sums, in fp16. That changes a decay by a small share of what it forgets, so
-// the error does not build up.
-class DecayTerms {
- public:
-  static constexpr float kZoom = 1024;  // lifts weak decays out of fp16's subnormal numbers
-
-  // From logarithms that are kZoom times too large.
-  __device__ explicit DecayTerms(const ChannelLogs& logs) {
-    // Less would be lost in fp32 beside what a token writes. 3.5 such tokens make a factor of 2^84,
-    // which leaves 2^±42 of fp32's range to the keys and queries.
-    constexpr float kLeast = -24 * kZoom;
-    auto clamped = [](float log) { return log < kLeast ? kLeast : log; };  // fmaxf would hide a NaN
-#pragma unroll
-    for (int i = 0; i < kGroups; ++i) {
-      const float2 first = logs.of_token[2 * i], second = logs.of_token[2 * i + 1];
-      pairs[i][0] = pack<f16>(clamped(first.x), clamped(second.x));
-      pairs[i][1] = pack<f16>(clamped(first.y), clamped(second.y));
-    }
-  }
-
-  // The lane's two tokens of a group, in one of its two channels. Beyond the chunk they are zeros.
-  __device__ uint32_t of(int group, int channel) const {
-    return group >= 0 && group < kGroups ? pairs[group][channel] : 0;
-  }
-
- private:
-  uint32_t pairs[kGroups][2];
-};
+// What the tile's logarithms are multiplied by, so that weak decays are not subnormal in fp16.
+constexpr float kLogZoom = 1024;
 
 // Base-2 logarithms of decays.
 struct GroupSums {
@@ -67,33 +42,42 @@ struct GroupSums {
   Channels half_step;    // half of that from the middle of the group before to this one's
 };
 
-// The left operand that makes them from the terms of two groups, a token's sum in each of its upper
-// rows and the half step in all the lower ones.
+// The left operand that makes them from the logarithms of two groups, a token's sum in each of its
+// upper rows and the half step in all the lower ones.
 class SumWeights {
  public:
   __device__ SumWeights() {
     auto before_middle = [](int token) { return token < 4 ? 1 : token == 4 ? 0.5f : 0; };
     auto pair = [](auto weight) {
       const int first = block_column();
-      return pack<f16>(weight(first) / DecayTerms::kZoom, weight(first + 1) / DecayTerms::kZoom);
+      return pack<f16>(weight(first) / kLogZoom, weight(first + 1) / kLogZoom);
     };
-    // If ptxas knew this for a zero, it would put the four registers together anew for each
-    // product.
+    // If ptxas knew that this is zero, it would copy all four registers for each product.
     regs[0] = __shfl_sync(kAllLanes, 0, 0);
     regs[1] = pair([&](int token) { return (1 - before_middle(token)) / 2; });
     regs[2] = pair([&](int token) { return (token <= block_row()) - before_middle(token); });
     regs[3] = pair([&](int token) { return before_middle(token) / 2; });
   }
 
+  // What the lane passes to `sum` for a KeyTile's 16 channels from this one on.
+  __device__ static uint32_t address(const char* logs, int channel) {
+    const int own = lane();
+    return shared_address(logs) + KeyTile::offset(own % 16, 2 * channel + own / 16 * 16);
+  }
+
   // The first group's step is from the chunk's start. That of group kGroups is to the chunk's end.
-  __device__ GroupSums sum(const DecayTerms& terms, int group) const {
+  __device__ GroupSums sum(uint32_t own_smem, int group) const {
+    const int first = min(max(group - 1, 0), kGroups - 2);
+    uint32_t b[4];  // that group and the next, and both again eight channels on
+    load_matrices_transposed(b, own_smem + KeyTile::offset(8 * first, 0));
     float sums[2][4]{};
 #pragma unroll
-    for (int c = 0; c < 2; ++c) {
-      mma<f16>(sums[c], regs, {terms.of(group - 1, c), terms.of(group, c)});
+    for (int i = 0; i < 2; ++i) {
+      auto logs_of = [&](int of) { return of >= 0 && of < kGroups ? b[2 * i + of - first] : 0; };
+      mma<f16>(sums[i], regs, {logs_of(group - 1), logs_of(group)});
     }
-    return {Channels::of([&](int c) { return sums[c % 2][c / 2]; }),
-            Channels::of([&](int c) { return sums[c % 2][2 + c / 2]; })};
+    return {{sums[0][0], sums[0][1], sums[1][0], sums[1][1]},
+            {sums[0][2], sums[0][3], sums[1][2], sums[1][3]}};
   }
 
  private:

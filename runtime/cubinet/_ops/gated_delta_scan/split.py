@@ -35,7 +35,7 @@ class Costs(NamedTuple):
 
 
 # With a decay by channel, most of a chunk's time goes into preparing it.
-COSTS = {"head": Costs(7, 0.7, 0.7, 1.0, 13), "channel": Costs(5, 0.87, 0.95, 1.0, 10)}
+COSTS = {"head": Costs(7, 0.7, 0.7, 1.0, 13), "channel": Costs(4, 0.87, 0.95, 0.5, 10)}
 
 
 class Blocks(NamedTuple):
