@@ -27,6 +27,19 @@ __device__ __forceinline__ T* opaque_pointer(T* pointer) {
   return pointer;
 }
 
+// Makes some members of a copy of the kernel's parameters opaque, for code that runs once a work
+// item. The compiler would otherwise work out all that follows from them before the first item, and
+// keep it in registers throughout.
+template <class... Numbers>
+__device__ __forceinline__ void unhoist(Numbers&... numbers) {
+  ((numbers = opaque(numbers)), ...);
+}
+
+// ptxas moves no instruction across this. Left to itself it starts work as early as it has
+// registers for, and now and then misjudges by a few and spills. The instruction signals an empty
+// set of profiling events, and so does nothing.
+__device__ __forceinline__ void schedule_fence() { asm volatile("pmevent.mask 0;" ::: "memory"); }
+
 __device__ __forceinline__ int lane() { return opaque(threadIdx.x) & (kLanes - 1); }
 
 // Returns `value`, which must be the same in all lanes, in a form that ptxas knows to be uniform.
