@@ -35,14 +35,26 @@ using State = recurrent::StateFragment<kStateSize, kRescales>;
 using XTile = SwizzledTile<kChunk, 2 * kRows, 128>;        // x or y: [kChunk, kRows]
 using BcTile = SwizzledTile<kChunk, 2 * kStateSize, 128>;  // B or C: [kChunk, kStateSize]
 
-// One head's M, [kChunk, kChunk], as tiles of 16 × 16 that lie side by side. Those right of the
-// diagonal are zero, and left out. Each on the diagonal has a second tile: see intra_chunk.cuh.
+// One head's M, [kChunk, kChunk], as tiles of 16 × 16 that lie side by side. Each on the diagonal
+// has a second tile, its remainder: see intra_chunk.cuh. Both layouts give the first column of a
+// tile, from its place in M.
+//
+// This one leaves out the tiles right of the diagonal, which are zero.
 constexpr int kLowerTiles = kTokenTiles * (kTokenTiles + 1) / 2;
-struct MTiles : SwizzledTile<16, 32 * (kLowerTiles + kTokenTiles), 32> {
-  // The first column of a tile, given its place in M.
+struct LowerTiles : SwizzledTile<16, 32 * (kLowerTiles + kTokenTiles), 32> {
   __device__ static int tile(int down, int across) { return 16 * (down * (down + 1) / 2 + across); }
   __device__ static int remainder(int down) { return 16 * (kLowerTiles + down); }
 };
+
+// This one has two whole matrices, M and the remainders, so that one product can take a whole strip
+// of 16 columns. Products of single tiles would have ptxas copy the outputs to other registers.
+struct Strips : SwizzledTile<16, 32 * 2 * kTokenTiles * kTokenTiles, 32> {
+  __device__ static int strip(int across) { return kChunk * across; }
+  __device__ static int tile(int down, int across) { return strip(across) + 16 * down; }
+  __device__ static int remainder(int down) { return tile(down, kTokenTiles + down); }
+};
+
+using MTiles = conditional<kIsCrowded, Strips, LowerTiles>;
 
 // The tiles of one chunk in shared memory.
 struct alignas(1024) Stage {

@@ -5,14 +5,15 @@
 // brings them each chunk's tiles, decays and intra-chunk matrix M, and stores their outputs. Its
 // `step` counts the chunks of a work item, and it has these functions:
 //
-//   advance()         moves on to the next chunk
-//   wait_for_chunk()  returns which chunk that is; it is of the kind kEnd if there is none
-//   wait_for_stage()  waits for its tiles, its decays and its M
-//   release()         gives its stage back, with any outputs in it
+//   advance()           moves on to the next chunk
+//   wait_for_chunk()    returns which chunk that is; it is of the kind kEnd if there is none
+//   wait_for_b_and_c()  waits for its B, its C and its decays
+//   wait_for_stage()    waits for those, its x and its M
+//   release()           gives its stage back, with any outputs in it
 #pragma once
 
 #include "products.cuh"
-#include "work_items.cuh"
+#include "relay.cuh"
 
 namespace cubinet::chunk_scan {
 
@@ -38,13 +39,19 @@ __device__ __forceinline__ void scan_chunk(const Params& p, SharedBuffers& smem,
   Stage& stage = smem.stage(step);
   const Decays& decays = smem.decays(step, warp);
 
-  pipeline.wait_for_stage();
+  pipeline.wait_for_b_and_c();
   Outputs y(state, stage);
   decay_state(state, decays);
-  XFragments x = XFragments::load(stage.x, warp);
+  pipeline.wait_for_stage();
+  // With kIsCrowded the rounded state, x and the weighted x take turns in one set of registers, so
+  // each waits for the products that read the one before.
+  XFragments x;
+  if constexpr (!kIsCrowded) x = XFragments::load(stage.x, warp);
   y.wait<0>();
   y.decay(decays);
+  if constexpr (kIsCrowded) x = XFragments::load(stage.x, warp);
   y.add_inputs(x, stage, warp);
+  if constexpr (kIsCrowded) y.wait<0>();
   XFragments weighted = x.weighted(decays);
   start_update(state, stage, weighted);  // runs on while y is finished
   y.wait<1>();
@@ -81,6 +88,19 @@ __device__ __forceinline__ float state_only_pass(SharedBuffers& smem, Pipeline& 
   return decay;
 }
 
+// Scans the chunks of a pass with outputs.
+template <class Pipeline>
+__device__ __forceinline__ void full_pass(const Params& p, SharedBuffers& smem, Pipeline& pipeline,
+                                          State& state, int warp) {
+  for (;; pipeline.advance()) {
+    scan_chunk(p, smem, pipeline, state, warp);
+    const bool is_last = smem.rings.chunk(pipeline.step).ends_pass;
+    wait_products<0>(state.values);
+    pipeline.release();
+    if (is_last) break;
+  }
+}
+
 // Stores the state after a sequence's last chunk in the range: to scratch memory at a chunk
 // boundary, or to the final states at the sequence's end. One call must serve all cases, or ptxas
 // spills the state.
@@ -112,30 +132,26 @@ __device__ __forceinline__ void scan_item(const Params& p, SharedBuffers& smem,
   auto chunk = [&]() -> const Chunk& { return smem.rings.chunk(pipeline.step); };
 
   if (p.D_dim_stride) smem.skip_weights.load(p, smem.item.head_group, warp);
+  if (p.relays) relay_initial_state(p, smem.item.range, smem.first_row(warp));
   for (;;) {  // once for each sequence in the range
     pipeline.advance();
     const Chunk& first = pipeline.wait_for_chunk();
     if (first.kind == ChunkKind::kEnd) break;
     State state;
     load_state(p, state, smem.item.range, first, smem.first_row(warp));
-    float decay = 1;
-    bool has_outputs = first.has_outputs;
-    if (!has_outputs) {
-      decay = state_only_pass(smem, pipeline, state, warp);
-      has_outputs = smem.item.range.has_outputs();
-      if (has_outputs) pipeline.advance();
-    }
-    // No product runs here, but without this ptxas 12.6 copies the state, and spills it.
-    wait_products<0>(state.values);
-    if (has_outputs) {
-      for (;; pipeline.advance()) {
-        scan_chunk(p, smem, pipeline, state, warp);
-        const bool is_last = chunk().ends_pass;
-        wait_products<0>(state.values);
-        pipeline.release();
-        if (is_last) break;
+    float decay;  // over the last pass, if that was state-only
+    for (bool has_outputs = first.has_outputs;; has_outputs = true) {  // once for each pass
+      // No product runs here, but without this ptxas 12.6 copies the state, and spills it.
+      wait_products<0>(state.values);
+      if (has_outputs) {
+        full_pass(p, smem, pipeline, state, warp);
+        decay = 1;  // not needed after a full pass, and its loop is spared a register
+      } else {
+        decay = state_only_pass(smem, pipeline, state, warp);
       }
-      decay = 1;  // not needed after a full pass, and the loop is spared a register
+      if (chunk().ends_sequence() || chunk().pass_end == smem.item.range.end) break;
+      if (p.relays) relay_state(p, smem.item, chunk(), smem.first_row(warp), state, decay);
+      pipeline.advance();
     }
     store_state(p, smem.item, chunk(), smem.first_row(warp), state, decay);
   }

@@ -108,22 +108,11 @@ class Outputs {
     scale_tokens(decays, [](float scale) { return inverse_of_power(scale); });
   }
 
-  // Starts to add Xᵀ·Mᵀ, one tile of M at a time.
+  // Starts to add Xᵀ·Mᵀ.
   __device__ void add_inputs(XFragments& x, const Stage& stage, int warp) {
     const uint32_t m_smem = shared_address(stage.m[warp * 16 / kHeadRows]);
-    auto* tiles = reinterpret_cast<float (*)[8]>(values);
-    auto add = [&](int down, int across, int m_column) {
-      recurrent::multiply<Value, MTiles>(tiles[down], x.regs[across], m_smem, m_column, true);
-    };
     begin_products(values, x.regs);
-#pragma unroll
-    for (int down = kTokenTiles - 1; down >= 0; --down) add(down, down, MTiles::remainder(down));
-#pragma unroll
-    for (int across = 0; across < kTokenTiles; ++across) {
-#pragma unroll
-      for (int down = kTokenTiles - 1; down >= across; --down)
-        add(down, across, MTiles::tile(down, across));
-    }
+    kIsCrowded ? add_strips(x, m_smem) : add_tiles(x, m_smem);
     commit_products();
   }
 
@@ -152,17 +141,23 @@ class Outputs {
     z += own_token * p.z_token_stride + (row.head ? p.z_head_stride : 0) + 2 * row.dim +
          lane() % 4 * 4;
     __builtin_assume(__isGlobal(z));
-    XFragments gates;
-    gates.for_each([&](uint32_t& reg, int i, int, int) {
-      const bool exists = row.exists && i / 2 * 8 + own_token < tokens;
-      const char* pair = z + i / 2 * 8 * p.z_token_stride + i % 2 * 16;
-      reg = exists ? *reinterpret_cast<const uint32_t*>(pair) : 0;
-    });
-    gates.for_each([&](uint32_t reg, int i, int, int) {
-      const float2 pair = unpack<Value>(transpose_matrix(reg));
-      values[2 * i] *= mamba::silu(pair.x);
-      values[2 * i + 1] *= mamba::silu(pair.y);
-    });
+    constexpr int kAtOnce = kIsCrowded ? 8 : kChunk / 4;  // registers, whose loads overlap
+#pragma unroll
+    for (int first = 0; first < kChunk / 4; first += kAtOnce) {
+      uint32_t gates[kAtOnce];
+#pragma unroll
+      for (int i = first; i < first + kAtOnce; ++i) {
+        const bool exists = row.exists && i / 2 * 8 + own_token < tokens;
+        const char* pair = z + i / 2 * 8 * p.z_token_stride + i % 2 * 16;
+        gates[i - first] = exists ? *reinterpret_cast<const uint32_t*>(pair) : 0;
+      }
+#pragma unroll
+      for (int i = first; i < first + kAtOnce; ++i) {
+        const float2 pair = unpack<Value>(transpose_matrix(gates[i - first]));
+        values[2 * i] *= mamba::silu(pair.x);
+        values[2 * i + 1] *= mamba::silu(pair.y);
+      }
+    }
   }
 
   // Writes y over the warp's own rows of x in the stage, which no other warp reads.
@@ -181,6 +176,29 @@ class Outputs {
  private:
   float values[kChunk / 2];
   float row_scales[2] = {1, 1};  // S·Cᵀ is computed divided by these, in the lane's two rows
+
+  __device__ void add_tiles(const XFragments& x, uint32_t m_smem) {
+    auto* tiles = reinterpret_cast<float (*)[8]>(values);
+    auto add = [&](int down, int across, int m_column) {
+      recurrent::multiply<Value, MTiles>(tiles[down], x.regs[across], m_smem, m_column, true);
+    };
+#pragma unroll
+    for (int down = kTokenTiles - 1; down >= 0; --down) add(down, down, MTiles::remainder(down));
+#pragma unroll
+    for (int across = 0; across < kTokenTiles; ++across) {
+#pragma unroll
+      for (int down = kTokenTiles - 1; down >= across; --down)
+        add(down, across, MTiles::tile(down, across));
+    }
+  }
+
+  __device__ void add_strips(const XFragments& x, uint32_t m_smem) {
+#pragma unroll
+    for (int across = 0; across < 2 * kTokenTiles; ++across) {
+      recurrent::multiply<Value, MTiles>(values, x.regs[across % kTokenTiles], m_smem,
+                                         Strips::strip(across), true);
+    }
+  }
 
   // Multiplies each token's outputs by factor(the scale of its row of M).
   template <class Factor>

@@ -61,7 +61,7 @@ struct alignas(16) BoundaryInfo {
 //   initial copies  like the states, but only min(ranges - 1, sequences) of them
 //
 // The copies are for `in_place`, where a final state could overwrite an initial one before it is
-// read.
+// read. Relays use the states and the copies.
 struct Boundary {
   const Params& p;
   int index;  // of the range that it ends
@@ -99,7 +99,8 @@ struct Progress {
     return p.passing_items ? p.early_items + boundary_items() : p.ranges * p.head_groups;
   }
 
-  __device__ int claim() const { return queue().claim(items(), p.early_items); }
+  // Without early items each block claims just once, so no claim is past the last item.
+  __device__ int claim() const { return queue().claim(p.early_items ? items() : 0, p.early_items); }
   __device__ void report() const { queue().report(); }
   __device__ void wait_for(int items) const { queue().wait_for(items); }
 

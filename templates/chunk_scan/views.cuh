@@ -28,8 +28,9 @@ __device__ __forceinline__ recurrent::ChunkIterator<kChunk> chunks_of(const Para
           .sequences = sequences_of(p),
           .slots = {p.state_slots, p.slots},
           .visits_empty_sequences = p.final_states != nullptr,
-          .passes_states = p.passing_items != 0,
-          .in_place = p.in_place != 0};
+          .passes_states = p.passing_items || p.relays,
+          .in_place = p.in_place != 0,
+          .pause = p.relays ? uint32_t(p.first_range_tokens) : 0};
 }
 
 __device__ __forceinline__ recurrent::InitialStates initial_states_of(const Params& p) {

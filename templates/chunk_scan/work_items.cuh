@@ -6,8 +6,8 @@
 //   3. the scan of each range but the first                (ranges - 1) × head_groups items
 //
 // In round 1, range 0 is scanned in full and the others get a state-only pass. Rounds 1 and 2 are
-// the early items, which later ones wait for. Without state passing there is one round, of all the
-// ranges.
+// the early items, which later ones wait for. With relays there is one round, with an item for each
+// range but the first: see relay.cuh. With neither there is one round, of all the ranges.
 #pragma once
 
 #include <cubinet/dependent_launch.cuh>
@@ -25,7 +25,7 @@ struct WorkItem {
   Range range;
   HeadGroup head_group;
   Chunk first;        // of the kind kEnd if there is nothing to do
-  BoundaryInfo info;  // what an early scan leaves at its range's end
+  BoundaryInfo info;  // what the state lacks after a state-only pass from zero
 
   // For a whole warp.
   __device__ static WorkItem at(const Params& p, int number) {
@@ -35,32 +35,35 @@ struct WorkItem {
     if (is_early && number >= progress.boundary_items()) {
       return {kPassStates, number - progress.boundary_items(), true};
     }
-    // Round 3 starts at range 1.
-    const uint32_t index =
-        p.passing_items && !is_early ? number - p.early_items + p.head_groups : number;
+    // Relays and round 3 start at range 1.
+    const bool skips_range_0 = p.relays || (p.passing_items && !is_early);
+    const uint32_t index = skips_range_0 ? number - p.early_items + p.head_groups : number;
     WorkItem item{kScan, 0, is_early, ranges_of(p).at(sequences_of(p), index / p.head_groups),
                   HeadGroup::at(p, index % p.head_groups)};
-    if (p.passing_items && is_early && item.range.index > 0) {
-      item.make_state_only(p);
-    } else {
-      item.first = chunks_of(p, item.range).first();
-      item.info = {BoundaryInfo::kComplete};
+    Range& range = item.range;
+    if (p.passing_items && is_early && range.index > 0) {
+      range.outputs_from = range.end;
+      item.start_state_only(p, range.begin);
+      return item;
     }
+    if (p.relays && range.index == 1) range.begin = range.outputs_from = 0;
+    item.first = chunks_of(p, range).first();
+    item.info = {BoundaryInfo::kComplete};
+    if (p.relays && range.index > 1) item.start_state_only(p, range.begin - p.range_tokens);
     return item;
   }
 
  private:
-  // Turns the item into a state-only pass, from a zero state, over the range's part of the sequence
-  // that its end cuts.
-  __device__ void make_state_only(const Params& p) {
-    range.outputs_from = range.end;
-    const auto next = sequences_of(p).first_from(range.end);
-    if (next.begin == range.end) return;
+  // If a sequence is cut where the outputs start, begins the item with a state-only pass over it,
+  // from a zero state and from no earlier than the token `earliest`.
+  __device__ void start_state_only(const Params& p, int earliest) {
+    const auto next = sequences_of(p).first_from(range.outputs_from);
+    if (next.begin == range.outputs_from) return;
     const Chunk chunk = chunks_of(p, range).enter_sequence(
-        next.sequence - 1, max(next.previous_begin, range.begin), next.begin, StateSource::kZeros);
+        next.sequence - 1, max(next.previous_begin, earliest), next.begin, StateSource::kZeros);
     if (chunk.kind != ChunkKind::kScanned) return;
     first = chunk;
-    info = {next.previous_begin < range.begin                ? BoundaryInfo::kNeedsPrevious
+    info = {next.previous_begin < earliest                   ? BoundaryInfo::kNeedsPrevious
             : initial_states_of(p).exist_for(chunk.sequence) ? BoundaryInfo::kNeedsInitial
                                                              : BoundaryInfo::kComplete,
             chunk.slot, chunk.sequence};
@@ -73,7 +76,7 @@ constexpr int kInAnotherRole = -1;
 // Has every thread of the block call work(kind) on each of the block's items. The warp `leader`
 // claims an item and the warp `reporter` reports an early one done, so that the two trips to memory
 // overlap. `between_items` is optional, and runs when all warps have finished an item. With no
-// early items, a block has just the item of its own number.
+// early items a block has just one item, which is that of its own number unless there are relays.
 template <class Work, class... BetweenItems>
 __device__ __forceinline__ void for_each_item(const Params& p, WorkItem& item_smem, int leader,
                                               int reporter, Work work,
@@ -82,7 +85,7 @@ __device__ __forceinline__ void for_each_item(const Params& p, WorkItem& item_sm
   do {
     if (leader != kInAnotherRole && uniform_warp() == leader) {
       int number = blockIdx.x;
-      if (p.early_items && lane() == 0) number = Progress{p}.claim();
+      if ((p.early_items || p.relays) && lane() == 0) number = Progress{p}.claim();
       const WorkItem item = WorkItem::at(p, __shfl_sync(kAllLanes, number, 0));
       if (lane() == 0) item_smem = item;
     }

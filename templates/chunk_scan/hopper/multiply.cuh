@@ -9,13 +9,15 @@
 
 namespace cubinet::chunk_scan {
 
-// Tokens in a chunk. Longer chunks round and decay the state less often. The largest state needs
-// shorter ones, to leave shared memory for the stages and registers for the outputs.
-constexpr int kChunk = kStateSize <= 128 ? 64 : 32;
+// Tokens in a chunk. Longer chunks round and decay the state less often. With the largest state,
+// shared memory and the registers allow long ones only for a single head in bf16.
+constexpr int kChunk = kStateSize <= 128 || (kHeadDim > 64 && is_same<Value, bf16>) ? 64 : 32;
+// The state, the outputs and x then leave a state warp no register to spare.
+constexpr bool kIsCrowded = kStateSize > 128 && kChunk == 64;
 // Columns of the state that are rounded to 16 bits at once, and how many such slices may still be
 // multiplied meanwhile. More of either need fewer waits, and more registers.
-constexpr int kRoundedColumns = kStateSize <= 128 ? kStateSize : 32;
-constexpr int kSlicesAhead = 1;
+constexpr int kRoundedColumns = kStateSize <= 128 ? kStateSize : kIsCrowded ? 16 : 32;
+constexpr int kSlicesAhead = kIsCrowded ? 2 : 1;
 
 // acc = A × Bᵀ, for two tiles in shared memory. With wgmma a warp's rows follow from its number.
 template <class Tile, int Depth, int Count>

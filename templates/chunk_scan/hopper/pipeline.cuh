@@ -17,10 +17,11 @@ constexpr int kWarpgroupWarps = 4;
 constexpr int kThreads = kStateThreads + 2 * kWarpgroupWarps * kLanes;
 static_assert(kStages <= kWarpgroupWarps, "each stage has a producer warp");
 
-// Each thread starts with 128 registers. The state needs more, and the others can spare them.
+// Each thread starts with 128 registers. The state needs more, and the others can spare them. G's
+// wgmma for 64 tokens needs at least 58.
 constexpr int kLaunchRegisters = 65536 / kThreads;
 constexpr int kStateRegisters = kStateSize <= 128 ? 176 : 208;
-constexpr int kProducerRegisters = kStateSize <= 128 ? 64 : 48;
+constexpr int kProducerRegisters = kStateSize <= 128 ? 64 : kIsCrowded ? 32 : 48;
 constexpr int kIntraChunkRegisters =
     4 * kLaunchRegisters - 2 * kStateRegisters - kProducerRegisters;
 
@@ -59,10 +60,11 @@ struct Pipeline {
   // The work item names its first chunk, so the state can be loaded while the pipeline starts.
   __device__ const Chunk& wait_for_chunk() const {
     if (step == 0) return smem.item.first;
-    smem.has_b_and_c(step).wait(phase_of(step));
+    wait_for_b_and_c();
     return smem.rings.chunk(step);
   }
 
+  __device__ void wait_for_b_and_c() const { smem.has_b_and_c(step).wait(phase_of(step)); }
   __device__ void wait_for_stage() const { smem.ring().wait_until_full(step); }
 
   // Every thread arrives: one arrival for a whole warp is no faster, and racecheck cannot follow
@@ -70,6 +72,16 @@ struct Pipeline {
   // product.
   __device__ void release() const { smem.ring().empty(step).arrive(); }
 };
+
+// Has the intra-chunk warps write the zeros of M's strips, which then stay.
+__device__ __forceinline__ void clear_m(SharedMemory& smem) {
+  constexpr int kStep = kWarpgroupWarps * kLanes;
+  for (Stage& stage : smem.stages) {
+    uint4* vectors = reinterpret_cast<uint4*>(stage.m);
+    for (int i = threadIdx.x % kStep; i < sizeof(stage.m) / sizeof(uint4); i += kStep)
+      vectors[i] = {};
+  }
+}
 
 // The main loop of the four intra-chunk warps.
 __device__ __forceinline__ void compute_m_of_item(SharedMemory& smem) {
@@ -98,11 +110,14 @@ __device__ __forceinline__ void produce(const Params& p, SharedMemory& smem) {
   ChunkRings& rings = smem.rings;
   uint32_t step = uniform_warp() % kWarpgroupWarps;
   if (step >= kStages) return;
-  const Producer producer(p, smem.item, smem.stage(step), smem.has_b_and_c(step),
-                          smem.ring().full(step));
+  // Made anew for each chunk, so that the stage's addresses hold no registers in between.
+  auto make_producer = [&] {
+    return Producer(p, smem.item, smem.stage(step), smem.has_b_and_c(step), smem.ring().full(step));
+  };
   Discretizer discretizer(p, rings, smem.item, step);
   // The first chunk's tiles get a head start, or they would arrive no sooner than the whole ring's.
   if (step == 0) {
+    const Producer producer = make_producer();
     const TmaBoxes first = producer.boxes_of(rings.chunk(0));
     producer.load_b_and_c(first);
     producer.load_rest(first);
@@ -112,6 +127,7 @@ __device__ __forceinline__ void produce(const Params& p, SharedMemory& smem) {
   for (bool is_end = false; !is_end; step += kStages) {
     is_end = warp_uniform(smem.is_end(step));
     if (!is_end) discretizer.discretize(step);
+    const Producer producer = make_producer();
     const bool was_used = step >= kStages;
     const TmaBoxes previous = producer.boxes_of(rings.chunk(was_used ? step - kStages : step));
     const TmaBoxes next = producer.boxes_of(rings.chunk(step));
@@ -142,11 +158,15 @@ __device__ __forceinline__ void prefetch_first_dt(const Params& p) {
   }
 }
 
+// The warp that claims the items. The largest state leaves an intra-chunk warp too few registers.
+constexpr int kLeader = kStateSize <= 128 ? kStateWarps : 1;
+constexpr bool kStateWarpLeads = kLeader < kStateWarps;
+
 __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
   const int warp = uniform_warp();
   if (warp < kStateWarps) {
     detail::set_registers<kStateRegisters, kLaunchRegisters>();
-    for_each_item(p, smem.item, kInAnotherRole, 0, [&](int kind) {
+    for_each_item(p, smem.item, kStateWarpLeads ? kLeader : kInAnotherRole, 0, [&](int kind) {
       if (kind == WorkItem::kPassStates) return pass_states(p, smem.item.index);
       Pipeline pipeline{smem};
       scan_item(p, smem, pipeline);
@@ -155,8 +175,9 @@ __device__ __forceinline__ void run_items(const Params& p, SharedMemory& smem) {
     detail::set_registers<kIntraChunkRegisters, kLaunchRegisters>();
     const bool resets = threadIdx.x == kStateThreads + kLanes;
     if (resets) smem.reset_barriers(false);
+    if constexpr (kIsCrowded) clear_m(smem);
     for_each_item(
-        p, smem.item, kStateWarps, kInAnotherRole,
+        p, smem.item, kStateWarpLeads ? kInAnotherRole : kLeader, kInAnotherRole,
         [&](int kind) {
           if (kind == WorkItem::kScan) compute_m_of_item(smem);
         },

@@ -13,6 +13,7 @@ namespace cubinet::chunk_scan {
 using detail::warp::lane;
 
 constexpr int kChunk = 32;           // tokens: two stages of the largest state must fit 99 KiB
+constexpr bool kIsCrowded = false;   // there are registers to spare
 constexpr int kRoundedColumns = 16;  // of the state, rounded to 16 bits at once
 constexpr int kSlicesAhead = 0;      // no product runs on while the next slice is rounded
 

@@ -55,6 +55,7 @@ class Pipeline {
   }
 
   __device__ const Chunk& wait_for_chunk() const { return smem.rings.chunk(step); }
+  __device__ void wait_for_b_and_c() const {}
   __device__ void wait_for_stage() const {}
   __device__ void release() const {}
 

@@ -59,17 +59,25 @@ def test_a_batch_that_fills_the_gpu_is_cut_between_sequences_and_needs_no_scratc
     assert (launch.grid, launch.values["range_tokens"], launch.scratch_bytes) == (132, 512, 0)
 
 
-def test_a_long_sequence_passes_its_state_through_scratch_on_a_persistent_grid():
-    launch = scan(1, 16_384)
+def test_a_long_sequence_of_few_heads_passes_its_state_through_scratch_on_a_persistent_grid():
+    launch = scan(1, 16_384, heads=6)
     boundaries = launch.values["ranges"] - 1
     assert launch.grid == launch.values["passing_items"] == 132 and boundaries > 2
-    assert launch.scratch_bytes == 4096 + boundaries * 24 * (64 * 128 * 4 + 16)
+    assert launch.scratch_bytes == 4096 + boundaries * 6 * (64 * 128 * 4 + 16)
+
+
+def test_a_relay_has_no_blocks_for_the_first_range_alone():
+    launch = scan(1, 16_384, heads=80)
+    assert launch.values["relays"] and not launch.values["early_items"]
+    assert (launch.values["ranges"], launch.grid) == (4, 3 * 40)
+    assert launch.scratch_bytes == 4096 + 3 * 80 * (64 * 128 * 4 + 16)
 
 
 def test_a_batch_invariant_scan_passes_no_state():
     alone = scan(1, 16_384, batch_invariant=True).values
     packed = scan(16_384, cu_seq_lens=array("int32", 4), batch_invariant=True).values
     assert alone["passing_items"] == packed["passing_items"] == 0
+    assert not alone["relays"] and not packed["relays"]
     assert packed["whole_sequences"] and not alone["whole_sequences"]
 
 

@@ -47,7 +47,7 @@ def test_every_range_has_tokens_and_every_token_a_range(batch):
         if batch.is_invariant:
             assert not batch.is_packed
             assert batch.sequences == 1 or batch.length % batch.chunk_tokens == 0
-    if cut.boundaries is Boundaries.PASSED:
+    if cut.boundaries in (Boundaries.PASSED, Boundaries.RELAYED):
         assert cut.total - 1 <= batch.most_boundaries and not batch.is_invariant
 
 
@@ -61,7 +61,23 @@ def test_the_range_that_stores_the_final_state_is_the_shortest():
     assert cut == (3, 256, 192, Boundaries.RECOMPUTED)
 
 
-@pytest.fixture(params=["_REREADING_COST", "_PASSING_COST"], ids=["recomputed", "passed"])
+@pytest.mark.parametrize(
+    ("tokens", "head_groups", "boundaries"),
+    [
+        (1000, 40, Boundaries.RECOMPUTED),
+        (9000, 40, Boundaries.RELAYED),
+        (30_000, 2, Boundaries.PASSED),
+    ],
+)
+def test_a_relay_is_for_long_ranges_but_not_for_many(tokens, head_groups, boundaries):
+    cut = choose_ranges(Batch(tokens, 1, False, True, False, head_groups, 64, 132, 99))
+    assert cut.boundaries is boundaries
+
+
+@pytest.fixture(
+    params=["_REREADING_COST", "_RELAY_COST", "_PASSING_COST"],
+    ids=["recomputed", "relayed", "passed"],
+)
 def check(request, monkeypatch):
     """Checks a scan with one kind of boundary made the cheapest."""
     from .device import check
@@ -95,6 +111,8 @@ def test_every_variant_cuts_a_sequence_whose_slot_it_overwrites(check, scan, axe
         Case((0,), packed=True, padding=(300, 200), pool="fp32"),
         Case((13, 0, 243, 0, 5, 200, 50), packed=True, initial="fp16", skip="head"),
         Case((170,) * 3, initial="fp32"),
+        Case((170,) * 3, pool="fp32", has_initial=(True, False, True)),
+        Case((64, 200, 56, 330, 2, 400), packed=True, pool="fp32", slots=(3, 1, 0, -1, 4, 2)),
     ],
     ids=lambda case: f"{case.lengths}{case.padding}",
 )
@@ -102,3 +120,10 @@ def test_boundaries_anywhere_in_the_sequences(check, scan, case):
     call = make_scan(replace(case, decay="weak"))
     for _ in range(2):  # the second finds scratch memory as the first has left it
         check(scan, call)
+
+
+@pytest.mark.gpu
+def test_a_state_of_zeros_crosses_a_boundary(check, scan):
+    call = make_scan(Case((400,), pool="fp32", has_initial=(False,)))
+    call["x"][:, :300] = 0
+    check(scan, call)

@@ -49,8 +49,10 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     )
     ranges = untraced(choose_ranges)(batch)
 
-    # Passing states takes a persistent grid. Without it, only a pool has blocks wait for others.
+    # Passing states takes a persistent grid, and a relay has no block for range 0 alone. Where
+    # states are recomputed, only a pool has blocks wait for others.
     passes = ranges.boundaries == Boundaries.PASSED
+    relays = ranges.boundaries == Boundaries.RELAYED
     waits = ranges.boundaries == Boundaries.RECOMPUTED if in_place else False
     earlier_items = (ranges.total - 1) * head_groups
     values = _mamba.parameters(call) | {
@@ -62,6 +64,7 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         "range_tokens": ranges.tokens,
         "passing_items": where(passes, sm_count, 0),
         "early_items": where(passes, earlier_items + sm_count, where(waits, earlier_items, 0)),
+        "relays": relays,
         "whole_sequences": is_packed and call.options["batch_invariant"],
         "in_place": in_place,
         **call.named_strides("D", "D", "head dim"),
@@ -72,10 +75,10 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
     pointers = {name: name for name in (*_VECTOR_ARRAYS, *_OTHER_ARRAYS)}
 
     uses_tma = facts["uses_tma"] and tokens > 0
-    scratch_bytes = where(passes, _scratch_bytes(scratch, ranges.total - 1), 0)
+    scratch_bytes = where(passes | relays, _scratch_bytes(scratch, ranges.total - 1), 0)
     return Launch(
         kernel="scan",
-        grid=where(passes, sm_count, ranges.total * head_groups),
+        grid=where(passes, sm_count, where(relays, earlier_items, ranges.total * head_groups)),
         scratch_bytes=where(waits, facts["scratch_header_bytes"], scratch_bytes),
         pointers=pointers | _scans.state_pointers(call),
         values=values,

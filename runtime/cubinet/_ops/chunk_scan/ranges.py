@@ -19,9 +19,13 @@ _ITEM_COST = 2.0  # the start and end of a block's pipeline
 _STATE_ONLY_COSTS = {64: 0.47, 32: 0.4}  # of a chunk of so many tokens, in a state-only pass
 _REREADING_COST = 0.6  # of ranges that read the same tokens, and with a pool claim their items
 _FINAL_STATE_COST = 0.7  # of storing one, which the ranges before the last are spared
-_PASSING_COST = 7.0
+_PASSING_COST = 8.0
 _PASSING_BOUNDARY_COST = 0.1
+_LEAD_IN_COSTS = {64: 0.5, 32: 0.42}  # as a state-only pass, but no other block reads its tokens
+_RELAY_COST = 1.5  # of sending and receiving a state
+_RELAY_HOP_COST = 1.0  # by which each block gets its state later than the block before
 
+_RELAY_LENGTHS = 2, 3, 4, 6, 8, 12  # in blocks; for more, state passing is faster
 _MOST_WAVES = 8  # with more items than this an SM, finer ranges hardly balance better
 # Batches that agree in this many leading bits of their sizes are cut in the same way. More would
 # choose a little better, and have more new sizes pay for the choice.
@@ -70,7 +74,8 @@ class Boundaries(IntEnum):
 
     CUT_NOTHING = 0
     RECOMPUTED = 1  # by a state-only pass of its own, from the sequence's start
-    PASSED = 2  # from the range before, through scratch memory
+    PASSED = 2  # from the range before, through scratch memory, in a round of its own
+    RELAYED = 3  # by a state-only pass over the range before, and a state from that range's block
 
 
 class Ranges(NamedTuple):
@@ -136,6 +141,8 @@ def _ways(batch: Batch) -> Iterator[Way]:
         yield from ((_recomputed, guess) for guess in range(4))
     if not batch.is_invariant and batch.most_boundaries:
         yield from ((_passed, n) for count in counts for n in (count, ceil_div(count, 2)))
+        lengths = {min(n, batch.sm_count // batch.head_groups) for n in _RELAY_LENGTHS}
+        yield from ((_relayed, n) for n in lengths if n > 1)
 
 
 def _whole(batch: Batch, wanted: int) -> Ranges:
@@ -170,6 +177,15 @@ def _passed(batch: Batch, wanted: int) -> Ranges:
     return _in_chunks(batch, first, ceil_div(chunks - first, wanted), Boundaries.PASSED)
 
 
+def _relayed(batch: Batch, wanted: int) -> Ranges:
+    """Like `_passed`, but the last range is shorter: its state comes last, and it stores one."""
+    wanted, lead_in = min(wanted, batch.most_boundaries), _LEAD_IN_COSTS[batch.chunk_tokens]
+    chunks = batch.chunks + _RELAY_HOP_COST + _FINAL_STATE_COST
+    each = floor(chunks / (wanted + lead_in) + 0.75)
+    first = max(floor(lead_in * each), batch.chunks - wanted * each, 1)
+    return _in_chunks(batch, first, max(each, 1), Boundaries.RELAYED)
+
+
 def _in_chunks(batch: Batch, first: int, each: int, boundaries: Boundaries) -> Ranges:
     rest, size = batch.chunks - first, batch.chunk_tokens
     if first <= 0 or rest <= 0:
@@ -187,6 +203,13 @@ def _cost(batch: Batch, ranges: Ranges) -> float:
         longest = max([last, *(cost - _FINAL_STATE_COST for cost in earlier)])
         return batch.phase_cost(ranges.total, longest) + _REREADING_COST
     later = ranges.total - 1
+    if ranges.boundaries is Boundaries.RELAYED:
+        last = batch.chunks - first - (later - 1) * each
+        lead_in = _LEAD_IN_COSTS[batch.chunk_tokens] * min(each, batch.sequence_chunks)
+        last_state = max(batch.scan_cost(first), lead_in) + _RELAY_HOP_COST * (later - 1)
+        before_last = batch.scan_cost(each) - _RELAY_HOP_COST - _FINAL_STATE_COST
+        longest = last_state + max(batch.scan_cost(last), before_last)
+        return batch.phase_cost(later, longest) + _RELAY_COST
     return (
         batch.phase_cost(later, max(batch.scan_cost(first), batch.state_only_cost(each)))
         + _PASSING_COST

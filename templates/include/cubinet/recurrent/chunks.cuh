@@ -59,6 +59,7 @@ struct ChunkIterator {
   bool visits_empty_sequences;  // so that their final states can be written
   bool passes_states;           // other blocks provide the state at the range's start
   bool in_place;                // final states overwrite initial ones
+  uint32_t pause = 0;           // a pass ends at this token too, so that its state can be sent on
 
   // The range's first chunk. For a whole warp.
   __device__ __forceinline__ Chunk first() const {
@@ -95,9 +96,9 @@ struct ChunkIterator {
         chunk.kind = slots.is_valid(chunk.slot) ? ChunkKind::kScanned : ChunkKind::kNaN;
       }
       // The block that has the sequence's end may write the slot before this one reads it. Range 0
-      // is safe, because it is scanned before any state is passed.
-      const bool may_be_overwritten =
-          passes_states && in_place && end > range.end && range.index > 0;
+      // and the tokens before a pause are safe, because they are scanned before a state is passed.
+      const bool may_be_overwritten = passes_states && in_place && end > range.end &&
+                                      range.index > 0 && uint32_t(token) >= pause;
       if (source == StateSource::kInitial && may_be_overwritten) source = StateSource::kInitialCopy;
     }
     chunk.source = chunk.kind == ChunkKind::kScanned ? source : StateSource::kZeros;
@@ -118,9 +119,10 @@ struct ChunkIterator {
 
   // The chunk of the same sequence that starts at `token`.
   __device__ __forceinline__ Chunk moved_to(Chunk chunk, int token) const {
+    const int outputs_end = uint32_t(token) < pause ? pause : range.end;
     chunk.first_token = token;
     chunk.has_outputs = token >= range.outputs_from;
-    chunk.pass_end = chunk.has_outputs ? min(chunk.sequence_end, range.end) : range.outputs_from;
+    chunk.pass_end = chunk.has_outputs ? min(chunk.sequence_end, outputs_end) : range.outputs_from;
     chunk.tokens = min(chunk.pass_end - token, ChunkTokens);
     chunk.scanned_tokens = chunk.kind == ChunkKind::kScanned ? chunk.tokens : 0;
     chunk.ends_pass = chunk.pass_end - token <= ChunkTokens;

@@ -13,10 +13,6 @@ struct Range {
   int end;
   int outputs_from;  // earlier tokens get a state-only pass, which computes no outputs
   bool is_last;      // so it also has the empty sequences at the end of the axis
-
-  // True of an empty range too, because each empty sequence in it has a chunk that counts as one
-  // with outputs.
-  __device__ bool has_outputs() const { return outputs_from < end || begin == end; }
 };
 
 // The ranges must cover the axis, and none may start beyond its end.
