@@ -155,6 +155,7 @@ __device__ __forceinline__ void scan_item(const Params& p, SharedBuffers& smem,
     }
     store_state(p, smem.item, chunk(), smem.first_row(warp), state, decay);
   }
+  if (p.relays) clear_received_state(p, smem.item, smem.first_row(warp));
 }
 
 }  // namespace cubinet::chunk_scan

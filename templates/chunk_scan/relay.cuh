@@ -91,7 +91,14 @@ __device__ __forceinline__ void relay_state(const Params& p, const WorkItem& ite
     if (receives) previous.add_to(state, decay, slice);
     if (sends) next.send(state, slice);
   }
-  if (receives) previous.clear();
+}
+
+// Leaves zeros where the item received a state. This is put off to its end, where the stores delay
+// no chunk.
+__device__ __forceinline__ void clear_received_state(const Params& p, const WorkItem& item,
+                                                     const Row& row) {
+  if (!row.exists || item.info.kind == BoundaryInfo::kComplete) return;
+  RelayedRows({p, item.range.index - 2}, row).clear();
 }
 
 // If a sequence starts in the item's range and goes beyond it, sends the next item its initial

@@ -21,7 +21,7 @@ static_assert(kStages <= kWarpgroupWarps, "each stage has a producer warp");
 // wgmma for 64 tokens needs at least 58.
 constexpr int kLaunchRegisters = 65536 / kThreads;
 constexpr int kStateRegisters = kStateSize <= 128 ? 176 : 208;
-constexpr int kProducerRegisters = kStateSize <= 128 ? 64 : kIsCrowded ? 32 : 48;
+constexpr int kProducerRegisters = kStateSize <= 128 ? 64 : kIsCrowded ? 32 : 40;
 constexpr int kIntraChunkRegisters =
     4 * kLaunchRegisters - 2 * kStateRegisters - kProducerRegisters;
 

@@ -12,6 +12,7 @@ _ROWS = [
     ("sm_90a", "nvrtc", (128, 256, "fp16")),
     ("sm_100", "nvrtc", (32, 256, "bf16")),
     ("sm_120", "nvcc", (64, 64, "bf16")),
+    ("sm_90a", "nvrtc", (80, 256, "bf16")),
 ]
 SAMPLE = [(*build, dict(zip(_AXES, values, strict=True))) for *build, values in _ROWS]
 # The step's has the values that only it takes, in place of some that recur.

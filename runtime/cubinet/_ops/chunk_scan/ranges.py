@@ -17,12 +17,13 @@ from ..._calls.tracing import ceil_div, tabulated
 # and SMs stand idle.
 _ITEM_COST = 2.0  # the start and end of a block's pipeline
 _STATE_ONLY_COSTS = {64: 0.47, 32: 0.4}  # of a chunk of so many tokens, in a state-only pass
+_LEAD_IN_COSTS = {64: 0.57, 32: 0.45}  # more, as no other block brings its tokens into L2
 _REREADING_COST = 0.6  # of ranges that read the same tokens, and with a pool claim their items
 _FINAL_STATE_COST = 0.7  # of storing one, which the ranges before the last are spared
-_PASSING_COST = 8.0
+_PASSING_COST = 7.0
 _PASSING_BOUNDARY_COST = 0.1
-_LEAD_IN_COSTS = {64: 0.5, 32: 0.42}  # as a state-only pass, but no other block reads its tokens
-_RELAY_COST = 1.5  # of sending and receiving a state
+_RELAY_COST = 1.0  # of claiming items, and of receiving a state
+_SENDING_COST = 1.0  # of the first state, by which the first range is shorter
 _RELAY_HOP_COST = 1.0  # by which each block gets its state later than the block before
 
 _RELAY_LENGTHS = 2, 3, 4, 6, 8, 12  # in blocks; for more, state passing is faster
@@ -64,6 +65,10 @@ class Batch(NamedTuple):
     def state_only_cost(self, chunks: float) -> float:
         """Such a pass covers only one sequence."""
         return _STATE_ONLY_COSTS[self.chunk_tokens] * min(chunks, self.sequence_chunks)
+
+    def lead_in_cost(self, chunks: float) -> float:
+        """Of a state-only pass over a range that no other block reads meanwhile."""
+        return _LEAD_IN_COSTS[self.chunk_tokens] * min(chunks, self.sequence_chunks)
 
     def phase_cost(self, ranges: int, each: float) -> float:
         return ceil_div(ranges * self.head_groups, self.sm_count) * (each + _ITEM_COST)
@@ -180,9 +185,9 @@ def _passed(batch: Batch, wanted: int) -> Ranges:
 def _relayed(batch: Batch, wanted: int) -> Ranges:
     """Like `_passed`, but the last range is shorter: its state comes last, and it stores one."""
     wanted, lead_in = min(wanted, batch.most_boundaries), _LEAD_IN_COSTS[batch.chunk_tokens]
-    chunks = batch.chunks + _RELAY_HOP_COST + _FINAL_STATE_COST
+    chunks = batch.chunks + _SENDING_COST + _RELAY_HOP_COST + _FINAL_STATE_COST
     each = floor(chunks / (wanted + lead_in) + 0.75)
-    first = max(floor(lead_in * each), batch.chunks - wanted * each, 1)
+    first = max(floor(lead_in * each - _SENDING_COST), batch.chunks - wanted * each, 1)
     return _in_chunks(batch, first, max(each, 1), Boundaries.RELAYED)
 
 
@@ -203,15 +208,15 @@ def _cost(batch: Batch, ranges: Ranges) -> float:
         longest = max([last, *(cost - _FINAL_STATE_COST for cost in earlier)])
         return batch.phase_cost(ranges.total, longest) + _REREADING_COST
     later = ranges.total - 1
+    lead_in = max(batch.scan_cost(first), batch.lead_in_cost(each))
     if ranges.boundaries is Boundaries.RELAYED:
         last = batch.chunks - first - (later - 1) * each
-        lead_in = _LEAD_IN_COSTS[batch.chunk_tokens] * min(each, batch.sequence_chunks)
-        last_state = max(batch.scan_cost(first), lead_in) + _RELAY_HOP_COST * (later - 1)
+        last_state = lead_in + _RELAY_HOP_COST * (later - 1)
         before_last = batch.scan_cost(each) - _RELAY_HOP_COST - _FINAL_STATE_COST
         longest = last_state + max(batch.scan_cost(last), before_last)
         return batch.phase_cost(later, longest) + _RELAY_COST
     return (
-        batch.phase_cost(later, max(batch.scan_cost(first), batch.state_only_cost(each)))
+        batch.phase_cost(later, lead_in)
         + _PASSING_COST
         + _PASSING_BOUNDARY_COST * later
         + batch.phase_cost(later, batch.scan_cost(each))
