@@ -22,6 +22,7 @@ from .checks import checked_option
 from .declaration import Option, Scale
 from .definition import Definition
 from .plan import Plan, make_plan, run_plan
+from .repetition import Repeat, run_repeatably
 from .tracing import Specialised, Symbolic
 
 _MOST_SETTINGS = 1024
@@ -100,11 +101,13 @@ class Lookup:
             setting.guards = ((*guard, known, layouts), *setting.guards[: _MOST_GUARDS - 1])
         return run_plan(known, arrays, layouts, addresses, stream)
 
-    def prepare(self, values: tuple[Any, ...], catalog: Catalog) -> tuple[Plan, tuple[Layout, ...]]:
-        """The plan by which `run` would serve this call, and its arrays' layouts."""
-        setting = self._setting(catalog, self._options_of(values))
-        _, layouts = self._view_all(self._arrays_of(values), self._names)
-        return setting.plans.get(layouts) or self._new_plan(setting, catalog, layouts), layouts
+    def run_repeatably(
+        self, values: tuple[Any, ...], catalog: Catalog, changing: Sequence[str]
+    ) -> Repeat:
+        tensors, setting = self._arrays_of(values), self._setting(catalog, self._options_of(values))
+        _, layouts = self._view_all(tensors, self._names)
+        plan = setting.plans.get(layouts) or self._new_plan(setting, catalog, layouts)
+        return run_repeatably(plan, tensors, layouts, [*map(self._names.index, changing)])
 
     def _new_plan(self, setting: _Setting, catalog: Catalog, layouts: tuple[Layout, ...]) -> Plan:
         if len(setting.plans) >= _MOST_PLANS:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import update_wrapper
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -11,7 +11,7 @@ from .._loader.catalog import INTERFACES, Catalog, default_catalog
 from .declaration import WORKSPACE, Argument
 from .definition import Definition
 from .lookup import Lookup
-from .plan import run_plan
+from .repetition import Repeat
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,18 +48,15 @@ class Operation:
         values = self._values_of(arguments)
         return self._run(values, (*map(type, values),), arguments["catalog"], arguments["stream"])
 
-    def repeater(self, arguments: Mapping[str, Any]) -> Callable[..., Any]:
-        """Checks and plans a call on PyTorch tensors, and returns a function that makes it.
-
-        That takes the call's arrays in their declared order, and reads only their addresses. So
-        its caller answers for their layouts, and need not make views.
-        """
+    def call_repeatably(self, arguments: Mapping[str, Any], changing: Sequence[str]) -> Repeat:
+        """Makes a call on PyTorch tensors, among which are its results. Returns a function that
+        makes it again, on other tensors for those named in `changing`; see `run_repeatably`."""
         arguments = {**(self.function.__kwdefaults__ or {}), **arguments}
         values, catalog = self._values_of(arguments), arguments["catalog"]
         types = (*map(type, values),)
         lookup = self._lookups.get(types) or self._new_lookup(values, types)
-        plan, layouts = lookup.prepare(values, default_catalog() if catalog is None else catalog)
-        return lambda *arrays: run_plan(plan, arrays, layouts, [x.data_ptr() for x in arrays], None)
+        catalog = default_catalog() if catalog is None else catalog
+        return lookup.run_repeatably(values, catalog, changing)
 
     def forget_plans(self) -> None:
         self._lookups.clear()

@@ -26,7 +26,7 @@ from .definition import Definition
 from .overlap import same_elements, share_memory, span
 from .tracing import fixed, untraced, where
 
-_MOST_ALIGNMENT = 16  # bytes; no declaration asks for more
+MOST_ALIGNMENT = 16  # bytes; no declaration asks for more
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ def run_plan(
     stream: Any,
 ) -> Any:
     form, made, hazards, start = plan
-    if gcd(_MOST_ALIGNMENT, *addresses) < _MOST_ALIGNMENT:
+    if gcd(MOST_ALIGNMENT, *addresses) < MOST_ALIGNMENT:
         form.check_alignments(addresses)
     for a, b, least, most in hazards:
         if least < addresses[b] - addresses[a] < most:

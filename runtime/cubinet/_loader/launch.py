@@ -7,7 +7,8 @@ which the driver copies at once, and not one by one.
 import ctypes
 import operator
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .._cuda.device import context_for, device_info, is_current
@@ -20,6 +21,9 @@ from .scratch import Buffer, find_scratch, ready_scratch
 Grid = int | Sequence[int]
 # A tensor map's bytes in the block, its values by address, and the place of its array's address.
 MapSlot = tuple[slice, Mapping[int, bytes], int]
+# A frame's words, the indices of those to rewrite, the driver's call on it, the kernel's name, and
+# what must stay alive. A plain tuple unpacks the quickest.
+HeldLaunch = tuple[memoryview, list[int], Callable[[], tuple[Any]], str, object]
 
 # A frame: CUlaunchConfig, its CUlaunchAttributes, the call's `extra` list, and the arguments.
 _CONFIG = struct.Struct("<3I3II4xQQI4x")
@@ -149,6 +153,40 @@ class PreparedLaunch:
                     self._submit(frame, scratch)
         finally:
             self._frames.append(frame)
+
+    def hold(
+        self,
+        grid: tuple[int, ...],
+        stream: int,
+        packed: bytes,
+        addresses: Sequence[int],
+        scratch_bytes: int,
+        changing: Sequence[int],
+    ) -> HeldLaunch | None:
+        """A launch that `run` has just made, in a frame of its own. `changing` has the places of
+        the addresses to rewrite. It serves one thread, in the same stream, context and capture.
+
+        None if a launch takes more than the driver's call: another context, or a graph's scratch.
+        """
+        word_of = {place: word for word, place in self._pointers}
+        if len(word_of) < len(self._pointers) or not word_of.keys() >= {*changing}:
+            return None
+        frame = _Frame(self.info, self._attributes(), self._packed_span)
+        _GRID.pack_into(frame.memory, 0, *grid)
+        _ADDRESS.pack_into(frame.memory, _STREAM_AT, stream)
+        frame.packed_part[:] = packed
+        for place, word in word_of.items():
+            frame.words[word] = addresses[place]
+        scratch = None  # if the stream outgrows it, it is freed only once nothing holds it
+        if scratch_bytes and self._scratch_word is not None:
+            if (scratch := ready_scratch(frame.stream, self._device, scratch_bytes)) is None:
+                return None
+            frame.words[self._scratch_word] = scratch.address
+        elif not is_current(self._device, stream):
+            return None
+        submit = partial(cuda.cuLaunchKernelEx, frame.config, self._function, None, frame.extra)
+        indices = [word_of[place] for place in changing]
+        return frame.words, indices, submit, self.info.name, (frame, scratch)
 
     def _submit(self, frame: _Frame, scratch: Buffer) -> None:
         if self._scratch_word is not None:

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from .._arrays.torch_internals import guard_tensors
 from .._calls.operation import OPERATIONS
+from .._calls.repetition import Repeat
 from .._loader.catalog import Catalog, key_of
 from .._ops import decode_attention
 from . import settings
 from .pages import Visible, as_pages, find_visible
 
-_LAUNCHED = "q", "seq_lens", "k_cache", "v_cache", "page_table", "seq_starts", "sinks"
+_OF_A_LAYER = "q", "k_cache", "v_cache", "out"
+_UNSEEN = 0, None, None  # a mask's first layer, key shape and visible tokens, before it has any
 _RESULTS_AT_ONCE = 16  # more take fewer allocations, and leave more unused in a short model
 
 
@@ -38,10 +40,9 @@ class _Shortcut(NamedTuple):
     """The first launch of a step, for the later layers that have the same mask and layouts."""
 
     first_layer: int
-    options: tuple[float | None, float | None, bool]  # the scale, the softcap, and whether no sinks
+    options: tuple[object, ...]  # the scale, the softcap, whether there are no sinks, the catalog
     matches: Callable[..., bool]
-    visible: Visible
-    launch: Callable[..., Tensor]  # takes the arrays of _LAUNCHED, and then the result's
+    repeat: Repeat  # takes the tensors of _OF_A_LAYER, and then any sinks
     spares: list[Tensor]  # for the results
 
 
@@ -70,11 +71,11 @@ def attend(
         return decode_attention(**arguments)
     spares: list[Tensor] = []
     out = _new_result(spares, query)
-    launch = OPERATIONS["decode_attention"].repeater(arguments | {"out": out})
-    options = scale, softcap, sinks is None
-    mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, visible, launch, spares)
-    given = (arguments[name] for name in _LAUNCHED if arguments[name] is not None)
-    return launch(*given, out)
+    changing = _OF_A_LAYER if sinks is None else (*_OF_A_LAYER, "sinks")
+    repeat = OPERATIONS["decode_attention"].call_repeatably(arguments | {"out": out}, changing)
+    options = scale, softcap, sinks is None, catalog
+    mask._cubinet_shortcut = _Shortcut(layer, options, guard.matches, repeat, spares)
+    return out
 
 
 def attend_again(
@@ -91,28 +92,23 @@ def attend_again(
 
     An eager step is bound by the host, and this is all that most of its layers run.
     """
-    if (shortcut := getattr(mask, "_cubinet_shortcut", None)) is None:
+    if mask is None or (shortcut := getattr(mask, "_cubinet_shortcut", None)) is None:
         return None
-    first_layer, options, matches, (table, seq_lens, seq_starts), launch, spares = shortcut
+    first_layer, options, matches, repeat, spares = shortcut
     layer = getattr(module, "layer_idx", None)
-    if layer is None or layer <= first_layer or options != (scale, softcap, sinks is None):
-        return None
-    if sinks is None:
-        if matches(query, key, value):
-            return launch(
-                query, seq_lens, key, value, table, seq_starts, _new_result(spares, query)
-            )
-    elif matches(query, key, value, sinks):
-        return launch(
-            query,
-            seq_lens,
-            key,
-            value,
-            table,
-            seq_starts,
-            sinks.float(),
-            _new_result(spares, query),
-        )
+    is_later = layer is not None and layer > first_layer
+    if is_later and options == (scale, softcap, sinks is None, settings.catalog_of(module)):
+        if sinks is None:
+            if matches(query, key, value):
+                out = spares.pop() if spares else _new_result(spares, query)
+                if repeat(query, key, value, out):
+                    return out
+        elif matches(query, key, value, sinks):
+            out = _new_result(spares, query)
+            if repeat(query, key, value, out, sinks.float()):
+                return out
+    # The page table goes too: it may belong to another stream, or lie outside a capture.
+    mask._cubinet_shortcut, mask._cubinet_visible = None, _UNSEEN
     return None
 
 
@@ -132,7 +128,7 @@ def visible_tokens(module: Any, mask: Tensor, key_shape: torch.Size) -> Visible:
     layer = getattr(module, "layer_idx", None)
     if layer is None or torch.compiler.is_compiling():
         return find_visible(mask[:, 0, 0], key_shape)
-    first_layer, shape, visible = getattr(mask, "_cubinet_visible", (layer, None, None))
+    first_layer, shape, visible = getattr(mask, "_cubinet_visible", _UNSEEN)
     if visible is None or layer <= first_layer or shape != key_shape:
         visible = find_visible(mask[:, 0, 0], key_shape)
         mask._cubinet_visible, mask._cubinet_shortcut = (layer, key_shape, visible), None

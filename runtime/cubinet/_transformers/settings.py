@@ -35,7 +35,8 @@ class Route:
 
 
 def route_of(module: Any) -> Route | None:
-    return getattr(module, "_cubinet_route", None)
+    route: Route | None = module.__dict__.get("_cubinet_route")  # getattr is slow to fail
+    return route
 
 
 def catalog_of(module: Any) -> Catalog | None:

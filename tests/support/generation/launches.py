@@ -22,22 +22,27 @@ def count_repeats(monkeypatch, on_gpu, note):
 
     operation = OPERATIONS["decode_attention"]
 
-    def repeater(arguments):
+    def call_repeatably(arguments, changing):
         if on_gpu:
-            launch = Operation.repeater(operation, arguments)
-            return lambda *arrays: (note(), launch(*arrays))[1]
-        firsts = {n: x for n in operation.arguments if hasattr(x := arguments.get(n), "stride")}
+            repeat = Operation.call_repeatably(operation, arguments, changing)
+            note()
+            return lambda *tensors: repeat(*tensors) and (note(), True)[1]
 
-        def launch(*arrays):
+        def repeat(*tensors):
             views = {
-                name: x if x is first else x.as_strided(first.shape, first.stride())
-                for (name, first), x in zip(firsts.items(), arrays, strict=True)
+                name: x.as_strided(arguments[name].shape, arguments[name].stride())
+                for name, x in zip(changing, tensors, strict=True)
             }
-            return decode.decode_attention(**arguments | views)
+            return call(arguments | views)
 
-        return launch
+        def call(given):
+            given["out"].copy_(decode.decode_attention(**given))
+            return True
 
-    monkeypatch.setattr(operation, "repeater", repeater)
+        call(arguments)
+        return repeat
+
+    monkeypatch.setattr(operation, "call_repeatably", call_repeatably)
 
 
 @pytest.fixture
