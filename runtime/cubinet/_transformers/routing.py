@@ -52,7 +52,7 @@ def enable(model: Any, catalog: Catalog | None) -> None:
         forward = fusion.recurrent_forward(layer, copies[type(layer).forward], catalog)
         setattr(layer, _forward_slot(layer), MethodType(forward, layer))
     for layer in *layers.attention.values(), *layers.recurrent.values():
-        fusion.fuse_norms(layer)
+        fusion.fuse_parts(layer)
 
 
 def disable(model: Any) -> None:
@@ -66,7 +66,7 @@ def disable(model: Any) -> None:
         else:
             layer._old_forward = MethodType(type(layer).forward, layer)
     for module in filter(route_of, model.modules()):
-        fusion.restore_norms(module)
+        fusion.restore_parts(module)
         del module._cubinet_route
 
 
