@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from ..._calls.call import Call, Facts, Launch
-from ..._calls.tracing import ceil_div, minimum, untraced, where
+from ..._calls.tracing import Traced, ceil_div, minimum, untraced, where
 from ..._loader.scratch import SCRATCH_SIZES
 from .. import _mamba, _scans
 from .._states import tokens_of
 from .ranges import Batch, Boundaries, choose_ranges
+from .remembered import remembering_chooser
 
 _VECTOR_ARRAYS = "x", "B", "C", "z", "out"
 _MAPPED_ARRAYS = "x", "B", "C", "out"
@@ -47,7 +48,8 @@ def plan(call: Call, kernels: Mapping[str, Facts], sm_count: int) -> Launch:
         sm_count=sm_count,
         most_boundaries=untraced(_most_boundaries)(scratch),
     )
-    ranges = untraced(choose_ranges)(batch)
+    choose = remembering_chooser() if isinstance(tokens, Traced) else choose_ranges
+    ranges = untraced(choose)(batch)
 
     # Passing states takes a persistent grid. Without it, only a pool has blocks wait for others.
     passes = ranges.boundaries == Boundaries.PASSED
