@@ -5,9 +5,12 @@
 Needs a GPU with 24 GB, transformers, and a catalog of the default matrix (./artifacts unless
 named). A step is what `generate` runs by default: an eager forward pass with a dynamic cache and a
 mask, and then the choice of the next tokens. A batch whose cache does not fit is cut until it does.
+"cubinet" is a model after `enable`, and "attention alone" one with attn_implementation="cubinet".
 """
 
+import copy
 import gc
+import random
 import statistics
 import time
 from collections.abc import Iterator
@@ -35,11 +38,8 @@ CASES = (1, 1024), (1, 16384), (32, 1024), (32, 16384)  # batch and context
 
 # Where PyTorch prefers cuDNN, that plans anew for each length, so SDPA is timed without it too.
 NO_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-CONTENDERS = {
-    "cubinet": ("cubinet", None),
-    "SDPA": ("sdpa", None),
-    "SDPA without cuDNN": ("sdpa", NO_CUDNN),
-}
+OURS = "cubinet", "attention alone"
+THEIRS = {"SDPA": None, "SDPA without cuDNN": NO_CUDNN}  # with their backends
 WARM_UP_ROUNDS, LEAST_ROUNDS, MOST_ROUNDS = 1, 6, 150
 CACHE_SHARE = 0.85  # of the free memory; a dynamic cache needs the rest to grow by copying
 
@@ -66,14 +66,27 @@ def random_cache(model: Any, batch: int, context: int) -> Any:
     return cache
 
 
-def step_seconds(model: Any, batch: int, context: int, seconds: float) -> list[list[float]]:
+def contenders(model: Any, catalog: cubinet.Catalog | None) -> dict[str, Any]:
+    """Copies of the model, which share its weights."""
+    cubinet.transformers.register(catalog=catalog)
+    models = {}
+    for name in *OURS, *THEIRS:
+        models[name] = copy.deepcopy(model, {id(each): each for each in model.parameters()})
+        models[name].set_attn_implementation("cubinet" if name in OURS else "sdpa")
+    cubinet.transformers.enable(models["cubinet"], catalog=catalog)
+    return models
+
+
+def step_seconds(
+    models: dict[str, Any], batch: int, context: int, seconds: float
+) -> dict[str, list[float]]:
     """Each contender's, by round. They take turns on one growing cache, so that the host's noise
     hits all alike and, as in real use, none ever meets a length twice."""
-    cache = random_cache(model, batch, context)
-    tokens = torch.randint(model.config.vocab_size, (batch, 1), device=model.device)
+    first = next(iter(models.values()))
+    cache = random_cache(first, batch, context)
+    tokens = torch.randint(first.config.vocab_size, (batch, 1), device=first.device)
 
-    def time_step(implementation: str, backends: list[Any] | None) -> float:
-        model.set_attn_implementation(implementation)
+    def time_step(model: Any, backends: list[Any] | None) -> float:
         mask = tokens.new_ones((batch, cache.get_seq_length() + 1))
         with sdpa_kernel(backends) if backends else nullcontext():
             mask.sum().item()  # waits for the device
@@ -82,16 +95,16 @@ def step_seconds(model: Any, batch: int, context: int, seconds: float) -> list[l
             logits.argmax(-1).tolist()
             return time.perf_counter() - start
 
-    names = list(CONTENDERS)
+    names, orders = list(models), random.Random(0)
     times: dict[str, list[float]] = {name: [] for name in names}
     deadline = time.perf_counter() + seconds
     for turn in range(WARM_UP_ROUNDS + MOST_ROUNDS):
-        # Forwards and backwards in turn, so that none always follows the same other.
-        for name in names if turn % 2 else [names[0], *names[:0:-1]]:
-            times[name].append(time_step(*CONTENDERS[name]))
+        orders.shuffle(names)  # so that none always follows the same other
+        for name in names:
+            times[name].append(time_step(models[name], THEIRS.get(name)))
         if turn + 1 >= WARM_UP_ROUNDS + LEAST_ROUNDS and time.perf_counter() > deadline:
             break
-    return [times[name][WARM_UP_ROUNDS:] for name in names]
+    return {name: each[WARM_UP_ROUNDS:] for name, each in times.items()}
 
 
 def speed_ratio(ours: list[float], theirs: list[float]) -> float:
@@ -100,23 +113,24 @@ def speed_ratio(ours: list[float], theirs: list[float]) -> float:
 
 
 def table(
-    model: Any, cases: tuple[tuple[int, int], ...], free_bytes: int, seconds: float
+    models: dict[str, Any], cases: tuple[tuple[int, int], ...], free_bytes: int, seconds: float
 ) -> Iterator[str]:
     """Line by line, as they are measured."""
-    columns = ["batch", "context", *CONTENDERS, "ours ÷ the faster SDPA"]
+    columns = ["batch", "context", *models, *(f"{name} ÷ the faster SDPA" for name in OURS)]
     yield "| " + " | ".join(columns) + " |"
     yield "|" + "--:|" * len(columns)
     for wanted, context in cases:
-        batch = batch_that_fits(model.config, wanted, context, free_bytes)
+        batch = batch_that_fits(models["cubinet"].config, wanted, context, free_bytes)
         cells = [
             str(batch) if batch == wanted else f"{batch} ({wanted} does not fit)",
             str(context),
         ]
         if batch:
             with torch.no_grad():
-                ours, *others = times = step_seconds(model, batch, context, seconds)
-            cells += [f"{batch / statistics.median(each):.1f}" for each in times]
-            cells.append(f"{min(speed_ratio(ours, theirs) for theirs in others):.2f}")
+                times = step_seconds(models, batch, context, seconds)
+            cells += [f"{batch / statistics.median(each):.1f}" for each in times.values()]
+            for name in OURS:
+                cells.append(f"{min(speed_ratio(times[name], times[n]) for n in THEIRS):.2f}")
             gc.collect()
             torch.cuda.empty_cache()
         yield "| " + " | ".join(cells + ["–"] * (len(columns) - len(cells))) + " |"
@@ -131,11 +145,11 @@ def main(catalog: str, seconds: float) -> None:
     if not torch.cuda.is_available():
         raise click.ClickException("this needs a GPU, and a build of PyTorch for CUDA")
     try:
-        cubinet.transformers.register(catalog=cubinet.Catalog.open(catalog))
-        model = random_llama(LLAMA_8B, "cuda")
+        opened = cubinet.Catalog.open(catalog)
+        models = contenders(random_llama(LLAMA_8B, "cuda"), opened)
         versions = f"PyTorch {torch.__version__}, transformers {transformers.__version__}"
         click.echo(f"Tokens a second on {torch.cuda.get_device_name()}; {versions}\n")
-        for line in table(model, CASES, torch.cuda.mem_get_info()[0], seconds):
+        for line in table(models, CASES, torch.cuda.mem_get_info()[0], seconds):
             click.echo(line)
     except cubinet.Error as error:
         raise click.ClickException(str(error)) from None

@@ -10,6 +10,7 @@ import transformers
 from click.testing import CliRunner
 
 from benchmarks.studies import activations, generation, hybrid_prompts
+from cubinet._transformers.settings import route_of
 from tests.support.generation.models import LAYERS, SHAPE, tiny_model
 from tests.support.generation.saved_model import save_llama, to_text
 
@@ -42,14 +43,17 @@ def test_a_short_text_is_refused(launches, tmp_path):
     assert "the text has 2 tokens" in result.stderr
 
 
-def test_only_our_column_of_the_generation_table_runs_our_kernel(launches):
+def test_only_our_columns_of_the_generation_table_run_our_kernel(launches):
     model = generation.random_llama(SHAPE | {"head_dim": 128}, "cpu")
+    models = generation.contenders(model, None)
+    assert all(each.lm_head.weight is model.lm_head.weight for each in models.values())
+    assert [name for name, each in models.items() if route_of(each)] == ["cubinet"]
     cases = (1, 16), (32, 16), (1, 4096)
-    rows = rows_of(list(generation.table(model, cases, free_bytes=800_000, seconds=0)))
+    rows = rows_of(list(generation.table(models, cases, free_bytes=800_000, seconds=0)))
     assert [row[0] for row in rows] == ["1", "16 (32 does not fit)", "0 (1 does not fit)"]
-    assert all(float(cell) > 0 for row in rows[:2] for cell in row[2:-1])
-    assert rows[2][2:] == ["–"] * 4
-    assert len(launches) == 2 * (generation.WARM_UP_ROUNDS + generation.LEAST_ROUNDS) * LAYERS
+    assert all(float(cell) > 0 for row in rows[:2] for cell in row[2:-2])
+    assert rows[2][2:] == ["–"] * 6
+    assert len(launches) == 2 * 2 * (generation.WARM_UP_ROUNDS + generation.LEAST_ROUNDS) * LAYERS
 
 
 def test_steps_are_compared_within_their_round():

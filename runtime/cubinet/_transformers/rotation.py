@@ -1,7 +1,7 @@
-"""The rotation of Qwen's queries and keys, which turns only the first part of each head.
+"""The rotary embedding of queries and keys, in three kernels each where transformers has five.
 
-transformers joins the turned part to the rest with `cat`, which is slow on such strided parts. Here
-a plain copy of the whole is turned in place.
+transformers makes a copy with swapped halves by `cat`. Here each half is added to in place. Where
+only the first part of a head turns, a plain copy takes the place of a second `cat`.
 """
 
 import torch
@@ -21,15 +21,21 @@ def rotate(
     if torch.compiler.is_compiling() or not is_plain:
         rotated: tuple[Tensor, Tensor] = general(q, k, cos, sin)
         return rotated
-    factors = cos.unsqueeze(1), *sin.unsqueeze(1).chunk(2, 3)
-    return _rotated(q, *factors), _rotated(k, *factors)
+    halves = (sin.shape[2] // 2,) * 2
+    factors = cos.unsqueeze(1), *sin.unsqueeze(1).split_with_sizes(halves, 3)
+    return _rotated(q, halves, *factors), _rotated(k, halves, *factors)
 
 
-def _rotated(x: Tensor, cos: Tensor, first_sin: Tensor, second_sin: Tensor) -> Tensor:
-    out, pairs = x.clone(), first_sin.shape[3]
-    sizes = pairs, pairs, x.shape[3] - 2 * pairs
-    first, second, _ = x.split_with_sizes(sizes, 3)
-    new_first, new_second = out[..., : 2 * pairs].mul_(cos).chunk(2, 3)
+def _rotated(
+    x: Tensor, halves: tuple[int, ...], cos: Tensor, first_sin: Tensor, second_sin: Tensor
+) -> Tensor:
+    if (turned := cos.shape[3]) == x.shape[3]:
+        out = part = x * cos
+    else:
+        out = x.clone()
+        x, part = x[..., :turned], out[..., :turned].mul_(cos)
+    first, second = x.split_with_sizes(halves, 3)
+    new_first, new_second = part.split_with_sizes(halves, 3)
     new_first.addcmul_(second, first_sin, value=-1)
     new_second.addcmul_(first, second_sin)
     return out

@@ -51,8 +51,7 @@ def enable(model: Any, catalog: Catalog | None) -> None:
         layer._cubinet_route = route
         forward = fusion.recurrent_forward(layer, copies[type(layer).forward], catalog)
         setattr(layer, _forward_slot(layer), MethodType(forward, layer))
-    for layer in *layers.attention.values(), *layers.recurrent.values():
-        fusion.fuse_parts(layer)
+    fusion.fuse_parts([*layers.attention.values(), *layers.recurrent.values()])
 
 
 def disable(model: Any) -> None:

@@ -44,6 +44,11 @@ def test_the_step_compiles_into_one_graph(launches, latent_launches, device, arc
     assert len(latent_launches if architecture == "deepseek_v3" else launches) >= LAYERS
 
 
+def test_an_enabled_models_step_compiles_into_one_graph(launches):
+    model = enabled_model("llama")
+    assert compiled_error(model) < TOLERANCES[model.dtype]
+
+
 @pytest.mark.parametrize(
     ("architecture", "step"), [("bamba", "scan_step"), ("qwen3_next", "gated_delta_step")]
 )

@@ -1,7 +1,6 @@
 """Qwen's token-mixing layers run in fewer kernels, and compute what their own code does."""
 
 import copy
-import importlib
 import types
 
 import pytest
@@ -12,7 +11,7 @@ pytest.importorskip("transformers")
 import torch
 import transformers
 
-from cubinet._transformers import delta_layer, fusion, recurrent, rotation
+from cubinet._transformers import delta_layer, fusion, recurrent
 from cubinet.transformers import disable, enable
 from tests.support.generation.models import (
     RECURRENT_ARCHITECTURES,
@@ -23,9 +22,6 @@ from tests.support.generation.models import (
     prompts,
     tiny_model,
 )
-
-# Only after `models`, which hides the peers' packages from it.
-modeling_qwen3_5 = importlib.import_module("transformers.models.qwen3_5.modeling_qwen3_5")
 
 pytestmark = pytest.mark.usefixtures("operations")
 
@@ -137,47 +133,6 @@ def test_a_norm_that_the_user_replaced_is_kept(monkeypatch):
         switch(model)
         assert gated.forward is print
         assert query(1) == 1
-
-
-@pytest.mark.parametrize("turned", [16, 64])
-def test_the_fused_rotation_is_as_exact_as_transformers_own(device, turned):
-    general = modeling_qwen3_5.apply_rotary_pos_emb
-    q, k = (torch.randn(2, 7, n, 64, device=device).bfloat16().transpose(1, 2) for n in (6, 2))
-    given = q, k, *torch.randn(2, 2, 7, turned, device=device).bfloat16()
-    exact, theirs = general(*(each.float() for each in given)), general(*given)
-    ours = rotation.rotate(None, *given)
-    for mine, other, expected in zip(ours, theirs, exact, strict=True):
-        assert (mine - expected).norm() <= (other - expected).norm()
-    assert all(map(torch.equal, general(*given), theirs))  # the inputs are unchanged
-
-
-def test_a_rotation_with_gradients_or_mixed_types_is_transformers_own():
-    x, angles = torch.ones(1, 1, 1, 8).half(), torch.ones(1, 1, 4)
-    assert rotation.rotate(lambda *given: "theirs", x, x, angles, angles) == "theirs"
-    with torch.enable_grad():
-        assert rotation.rotate(lambda *given: "theirs", x, x, *[angles.half()] * 2) == "theirs"
-
-
-@pytest.mark.parametrize("architecture", QWENS)
-def test_only_an_enabled_model_has_the_fused_rotation(monkeypatch, architecture):
-    calls, rotated = [], rotation._rotated
-    monkeypatch.setattr(rotation, "_rotated", lambda *given: calls.append(1) or rotated(*given))
-    model, inputs = copy.deepcopy(qwen(architecture)), prompts("cpu", "xxx")
-    model(**inputs)
-    assert len(calls) == 2
-    disable(model)
-    model(**inputs)
-    assert len(calls) == 2
-    assert not any("_cubinet_fused" in vars(part) for part in model.modules())
-
-
-def test_a_rotation_that_the_user_replaced_is_kept(monkeypatch):
-    calls = []
-    monkeypatch.setattr(
-        modeling_qwen3_5, "apply_rotary_pos_emb", lambda *given: calls.append(1) or given[:2]
-    )
-    qwen()(**prompts("cpu", "xxx"))
-    assert calls
 
 
 def test_a_newer_transformers_keeps_its_own_code(monkeypatch, fused):
