@@ -141,6 +141,7 @@ def test_a_newer_transformers_keeps_its_own_code(monkeypatch, fused):
     assert greedy_error(model, prompts("cpu", "xxxxx"), 2) < TOLERANCES[model.dtype]
     assert not fused
     assert not replaced_norms(model)
+    assert "forward" not in vars(model.model.layers[1].self_attn)
 
 
 def test_a_convolution_leaves_its_channels_contiguous_for_the_scan():
