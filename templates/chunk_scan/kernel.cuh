@@ -39,10 +39,12 @@ __device__ __forceinline__ void scan_chunk(const Params& p, SharedBuffers& smem,
   Stage& stage = smem.stage(step);
   const Decays& decays = smem.decays(step, warp);
 
-  pipeline.wait_for_b_and_c();
+  // S·Cᵀ needs neither x nor M. Starting it without them has paid only in long chunks of bf16.
+  constexpr bool kStartsEarly = kChunk == 64 && !kRescales;
+  kStartsEarly ? pipeline.wait_for_b_and_c() : pipeline.wait_for_stage();
   Outputs y(state, stage);
   decay_state(state, decays);
-  pipeline.wait_for_stage();
+  if constexpr (kStartsEarly) pipeline.wait_for_stage();
   // With kIsCrowded the rounded state, x and the weighted x take turns in one set of registers, so
   // each waits for the products that read the one before.
   XFragments x;
