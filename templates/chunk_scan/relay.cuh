@@ -37,13 +37,13 @@ class RelayedRows {
 
   // Polls one word of the first slice, which leaves L2 to the blocks that still work.
   __device__ void wait() const {
-    while (!warp_uniform(load_relaxed(&vector(kSliceVectors - 1)->w) != 0)) continue;
+    while (!__all_sync(kAllLanes, load_relaxed(&vector(kSliceVectors - 1)->w) != 0)) continue;
   }
 
   // Waits for a slice, and adds it to the state, times `decay`.
   __device__ void add_to(State& state, float decay, int slice) const {
     uint4 vectors[kSliceVectors];
-    while (!warp_uniform(try_load(vectors, slice))) continue;
+    while (!__all_sync(kAllLanes, try_load(vectors, slice))) continue;
     const float factor = kRescales ? decay * inverse_of_power(state.scale) : decay;
     const float* sent = reinterpret_cast<const float*>(vectors);
     float* own = state.values + slice * kSliceValues;

@@ -54,6 +54,15 @@ def test_split_results_keep_the_range_of_bf16(catalog, factor):
     np.testing.assert_array_equal(RUNNER.run(catalog, call).out.astype(float), plain * factor)
 
 
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_column_of_v_that_is_not_finite_leaves_the_others_of_a_split_result(catalog, value):
+    call = make_call(SPLIT["part of a warp"])
+    plain = check(catalog, call).out.astype(float)
+    call.v[..., 0] = value
+    out = RUNNER.run(catalog, call).out.astype(float)
+    np.testing.assert_allclose(out[..., 1:], plain[..., 1:], rtol=2**-7, atol=1e-6)
+
+
 @pytest.mark.parametrize("axes", VARIANTS, ids=variant_name)
 @pytest.mark.parametrize("length", [40, 400])
 def test_every_block_goes_through_many_work_items(catalog, axes, length):

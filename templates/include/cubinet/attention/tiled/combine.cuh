@@ -61,12 +61,15 @@ struct Slot {
   }
 
  private:
-  // They bring each row's largest magnitude to between 2^14 and 2^15.
+  // They bring each row's largest finite magnitude to between 2^14 and 2^15.
   __device__ static float2 divisors_of(const Partial<C>& partial) {
     float tops[] = {0x1p-100f, 0x1p-100f};
 #pragma unroll
-    for (int i = 0; i < Partial<C>::kUsed; ++i)
-      tops[row_of_element(i)] = fmaxf(tops[row_of_element(i)], fabsf(partial.values[i]));
+    for (int i = 0; i < Partial<C>::kUsed; ++i) {
+      const float value = partial.values[i];
+      const float finite = __fmaf_rn(value, 0, value);  // or NaN, which fmaxf passes over
+      tops[row_of_element(i)] = fmaxf(tops[row_of_element(i)], fabsf(finite));
+    }
     auto divisor = [](float top) {
       return __uint_as_float((__float_as_uint(top) & 0x7f800000) - (14 << 23));
     };
@@ -90,8 +93,7 @@ class SlotReader {
   __device__ void add(auto slot, int count, Partial<C>& total) {
 #pragma unroll
     for (int first = 0; first < kVectors; first += kStep) {
-      while (!warp_uniform(read(slot, first))) {
-      }
+      while (!__all_sync(kAllLanes, read(slot, first))) continue;
       if (first == 0) raise_max(total);
 #pragma unroll
       for (int n = 0; n < kSlots; ++n) {
@@ -190,7 +192,7 @@ class SplitSlots {
     const int split = lane() % 2 * item.split;
     const uint32_t lap = number(split) / p.slots;
     if (warp_uniform(lap == 0)) return;
-    while (!warp_uniform(load_relaxed(&of(p, split).lap) == lap)) __nanosleep(100);
+    while (!__all_sync(kAllLanes, load_relaxed(&of(p, split).lap) == lap)) __nanosleep(100);
     __threadfence();
   }
 
