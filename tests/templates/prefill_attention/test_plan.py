@@ -76,6 +76,13 @@ def test_long_keys_take_the_tiles_whose_splits_fill_the_most_sms(attend, batch, 
     assert kernel_for(attend, batch * queries, batch) == "prefill"
 
 
+def test_short_packed_prompts_do_not_pass_for_long_keys(attend):
+    q, k, v = (CudaArray((8 * 384, 4, 128), "<f2", offset=n << 36) for n in (1, 2, 3))
+    offsets = {name: np.zeros(9, "i4") for name in ("cu_q_lens", "cu_kv_lens")}
+    launch = attend.launched("packed", q=q, k=k, v=v, out=q, lse_out=None, **offsets)
+    assert launch.kernel == "prefill"
+
+
 def test_no_queries_need_no_launch(attend, driver):
     attend("plain", **{name: CALLS["plain"][name][:0] for name in ("q", "out", "lse_out")})
     assert not driver.launches

@@ -41,14 +41,17 @@ def _wants_tall_tiles(call: Call, kernels: Mapping[str, Facts], sm_count: int) -
         return False
     usual_rows, tall_rows = (kernels[name]["tile_rows"] for name in ("prefill", "prefill_tall"))
     rows = math.prod(call.arrays["q"].shape[:-1])
-    heads = maximum(call.sizes["batch"], 1) * call.sizes["kv_heads"]  # of all the sequences
+    sequences = maximum(call.sizes["batch"], 1)
+    heads = sequences * call.sizes["kv_heads"]
     if rows // tall_rows >= maximum(_TALL_WAVES * sm_count, 2 * heads):
         return True
     mean_rows = ceil_div(rows, heads)
     if mean_rows > _FEW_TILES * tall_rows:
         return False
 
-    most_splits = minimum(capacity_of(call, "k") // _CHEAP_SPLIT_TOKENS, _CHEAP_SPLITS)
+    is_packed = len(call.arrays["k"].shape) == 3  # then the sequences share the capacity
+    tokens = capacity_of(call, "k") // (sequences if is_packed else 1)
+    most_splits = minimum(tokens // _CHEAP_SPLIT_TOKENS, _CHEAP_SPLITS)
 
     def rows_of_an_sm(tile_rows: int) -> int:
         """With those that only fill up a sequence's last tile, or the last wave. Items that leave
