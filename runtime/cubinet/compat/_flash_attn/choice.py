@@ -12,7 +12,7 @@ from ..._loader.catalog import catalog_by_key, default_catalog, key_of
 from ..._torch_layouts import HEAD_STEP, LARGEST_HEAD
 from .cached_call import CachedCall
 
-# Of queries × the heads of a group. With more, a kernel that appends reads the cache again.
+# Of queries × the heads of a group. With more, any target but sm_90a reads the cache again.
 _MOST_DRAFT_ROWS = 32
 _DTYPE_NAMES = DtypeNames()
 

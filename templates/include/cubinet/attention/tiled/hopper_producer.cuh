@@ -168,7 +168,8 @@ __device__ void produce(const auto& p, SharedMemory<C>& smem, int warp) {
     step += tiles;
     // A short item's loads all start at once, and its last keys tell nothing of when it will end.
     claimer = tiles > 2 ? (step - 1) % 2 : 0;
-    smem.release_item(opaque(nth));  // or the barrier's address would take a register throughout
+    // Or the barrier's address would take a register throughout.
+    opaque_pointer(&smem)->release_item(nth);
   }
   allow_next_kernel();
 }
