@@ -79,7 +79,8 @@ def test_long_keys_take_the_tiles_whose_splits_fill_the_most_sms(attend, batch, 
 def test_short_packed_prompts_do_not_pass_for_long_keys(attend):
     q, k, v = (CudaArray((8 * 384, 4, 128), "<f2", offset=n << 36) for n in (1, 2, 3))
     offsets = {name: np.zeros(9, "i4") for name in ("cu_q_lens", "cu_kv_lens")}
-    launch = attend.launched("packed", q=q, k=k, v=v, out=q, lse_out=None, **offsets)
+    arrays = {"q": q, "k": k, "v": v, "out": q, "lse_out": None, "seq_lens": None}
+    launch = attend.launched("packed", **arrays, **offsets)
     assert launch.kernel == "prefill"
 
 
