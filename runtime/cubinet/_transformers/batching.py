@@ -8,6 +8,7 @@ does not know. It also grants block tables, CUDA graphs and asynchronous batchin
 from functools import cache
 from typing import Any
 
+import torch
 from transformers.generation.continuous_batching import continuous_api as api
 
 from .._errors import ArgumentError
@@ -40,6 +41,8 @@ def _manager_class() -> type:
     }
     if probing := getattr(base, "_get_batch_processor", None):
         methods[probing.__name__] = rebound(probing, {"hook_cached_tensor_meta": _probe})
+    else:
+        methods["_create_batch_processor"] = _create_processor_and_wait
     return type(base.__name__, (base,), methods)
 
 
@@ -54,6 +57,15 @@ def _switch_attention(manager: Any, model: Any, *others: Any, **keywords: Any) -
             f'this model was enabled, but its attention is now "{current}": call '
             "cubinet.transformers.enable or disable on it"
         )
+
+
+def _create_processor_and_wait(manager: Any) -> Any:
+    """It clears its inputs on the default stream, and copies the first batches to them on another.
+    Before 5.27 nothing orders the two, so on a busy GPU those batches would be lost."""
+    processor = api.ContinuousBatchingManager._create_batch_processor(manager)
+    if manager.model.device.type == "cuda":
+        torch.cuda.synchronize(manager.model.device)
+    return processor
 
 
 def _check_block_table(config: Any, batching: Any, is_requested: bool) -> None:

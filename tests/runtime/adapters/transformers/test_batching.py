@@ -70,6 +70,24 @@ def test_without_cuda_graphs():
     assert_as_eager(enabled_model("llama", "cuda"), use_cuda_graph=False)
 
 
+@pytest.mark.gpu
+def test_the_first_batches_survive_a_busy_gpu(monkeypatch):
+    """As when another process has the SMs: copies run at once, and all kernels later."""
+    warm_up, compute = ModelRunner.warmup, ModelRunner.compute_batch
+
+    def warm_up_and_stall(*args, **keywords):
+        warm_up(*args, **keywords)
+        torch.cuda._sleep(500_000_000)
+
+    def compute_after_the_stall(*args, **keywords):
+        torch.cuda.default_stream().synchronize()
+        return compute(*args, **keywords)
+
+    monkeypatch.setattr(ModelRunner, "warmup", warm_up_and_stall)
+    monkeypatch.setattr(ModelRunner, "compute_batch", compute_after_the_stall)
+    assert_as_eager(enabled_model("llama", "cuda"))
+
+
 def test_requests_that_outgrow_the_block_table(device):
     assert_as_eager(enabled_model("llama", device), max_blocks_per_request=2)
 
