@@ -36,6 +36,7 @@ def test_every_variant(catalog, axes):
     RUNNER.check_each(catalog, subjects)
 
 
+@pytest.mark.sanitizer
 @pytest.mark.parametrize("axes", variants_of("draft"), ids=variant_name)
 def test_every_variant_appends_and_rotates(catalog, axes):
     plain = variant_case(axes, (128, 0, 170, 20, 280), q_len=40, q_heads=8, append=True)
