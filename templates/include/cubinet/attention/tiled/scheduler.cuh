@@ -33,9 +33,9 @@ class Scheduler {
       runs[threadIdx.x] = run;
     }
     __syncthreads();
-    const int slots_before = threadIdx.x < kRuns ? place_own_run(p, chosen) : 0;
+    const Run placed = threadIdx.x < kRuns ? place_own_run(p, chosen) : Run{};
     __syncthreads();
-    if (threadIdx.x < kRuns) runs[threadIdx.x].slots = slots_before;
+    if (threadIdx.x < kRuns) runs[threadIdx.x] = placed;
     __syncthreads();
   }
 
@@ -143,9 +143,9 @@ class Scheduler {
     return trials[__ffs(best) - 1].splitting;
   }
 
-  // Returns the slots of the runs before it.
-  __device__ int place_own_run(const auto& p, const Splitting& chosen) {
-    Run& own = runs[threadIdx.x];
+  // Returns it with the items and slots of the runs before it.
+  __device__ Run place_own_run(const auto& p, const Splitting& chosen) {
+    const Run own = runs[threadIdx.x];
     int all_items = 0, all_slots = 0, items_before = 0, slots_before = 0;
 #pragma unroll 4
     for (int index = 0; index < min(p.sequences, kRuns); ++index) {
@@ -154,10 +154,9 @@ class Scheduler {
       if (other.longest + (index < threadIdx.x) > own.longest)
         items_before += other.items, slots_before += other.slots;
     }
-    own.first_item = items_before;
     if (threadIdx.x == 0)
       items = all_items, slots = all_slots, splitting = chosen, run_sequences = run_length(p);
-    return slots_before;
+    return {own.longest, own.items, items_before, slots_before};
   }
 
   // Moves on from a run's first sequence to the one that has the item. Each lane takes one.
