@@ -34,8 +34,7 @@ def arguments(lengths=(40,) * 6, **fields):
         ({"q_heads": 80}, "attend_32"),
         ({"q_heads": 80, **APPEND}, "attend_32"),
         ({"batch_invariant": True, "q_heads": 32}, "attend_16"),
-        ({"batch_invariant": True, "q_heads": 34}, "attend_tall"),
-        ({"batch_invariant": True, "q_heads": 34, "fp8_out": True}, "attend_32"),
+        ({"batch_invariant": True, "q_heads": 34}, "attend_16"),
     ],
     ids=str,
 )

@@ -9,8 +9,6 @@ from .._tiled_attention import Splits, plan_tiled, rotary_parameters
 from .declaration import queries_of
 from .stream_k import OptionLevel, Problem, divide_work
 
-# For a larger group, the other kernels' scratch memory holds too few invariant KV splits.
-_INVARIANT_GROUP = 16
 _SCALES = "k_scale", "v_scale", "out_scale"
 _PLAIN = "q", "k_cache", "v_cache", "seq_lens", "page_table", "v_page_table", "out"
 _APPEND = "new_k", "new_v", "rope_cos", "rope_sin", "positions"
@@ -106,8 +104,6 @@ def _wants_tall_tiles(call: Call, problem: Problem, others: Mapping[str, Facts])
     write FP8. With batch_invariant the kernel must not depend on the number of drafts."""
     if call.dtype("out") == "fp8_e4m3":
         return False
-    if problem.mode != "draft":
-        return problem.is_invariant and bool(problem.group > _INVARIANT_GROUP)
     rows = problem.group * problem.max_queries
     return problem.is_invariant or bool(rows > max(facts["rows"] for facts in others.values()))
 

@@ -23,6 +23,8 @@ _FEW_TOKENS = 512
 
 # With batch_invariant the kernel must not depend on max_q_len, which the other sequences set.
 _INVARIANT_DRAFTS = 4
+# With a taller tile, the scratch memory would hold too few invariant KV splits to fill the GPU.
+_INVARIANT_DECODE_ROWS = 16
 
 
 class OptionLevel(IntEnum):
@@ -60,7 +62,9 @@ def divide_work(
 ) -> Work:
     any_drafts = problem.is_invariant and problem.mode == "draft"
     rows = problem.group * (_INVARIANT_DRAFTS if any_drafts else problem.max_queries)
-    kernel = _leanest_kernel(kernels, rows, options)
+    is_capped = problem.is_invariant and problem.mode == "decode"
+    wanted_rows = minimum(rows, _INVARIANT_DECODE_ROWS) if is_capped else rows
+    kernel = _leanest_kernel(kernels, wanted_rows, options)
     facts = kernels[kernel]
     tile_rows, header_bytes = facts["rows"], facts["scratch_header_bytes"] + _SLACK
 
