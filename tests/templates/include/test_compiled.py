@@ -60,6 +60,7 @@ ATTENTION = {
     "paged_cache": "LDGSTS.E",
     "partial_result": "SHFL.BFLY",
     "query_range": "SHFL.BFLY",
+    "rotary": "LDG.E.U16",
     "scheduler": "ATOMG.E.INC.STRONG.GPU",
     "scratch": "STG.E.128.STRONG.GPU",
     "segment": "ATOMG.E.INC.STRONG.GPU",
